@@ -1,0 +1,54 @@
+"""The command line. Each command is a typed function in a module of its name, imported only when called."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from leanpix import __version__
+from leanpix.cli.console import complain
+from leanpix.errors import LeanpixError, UsageError
+
+COMMANDS = {
+    "optimize": "Rewrite ONNX models to run faster, verified to give the same outputs.",
+    "check": "Name the nodes of a model that an NPU would hand to the CPU.",
+    "verify": "Check that two ONNX models give the same outputs.",
+    "targets": "List the NPUs that check and optimize know.",
+    "upscale": "Enlarge pictures, folders and video.",
+    "masks": "Draw where the network spends its work on a picture.",
+    "eval": "Score a model on a folder of pictures: PSNR, SSIM, work and time.",
+    "train": "Train SMSR on a folder of pictures.",
+    "export": "Write an SMSR checkpoint as ONNX.",
+    "demo": "Upscale a test card, to see that everything works.",
+}
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status: 0 done, 1 an input or check failed, 2 a wrong call."""
+    app = App(
+        name="leanpix",
+        help="Fast image models on edge devices.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for place, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"leanpix.cli.{name}:command", name=name, help=summary, sort_key=place)
+    try:
+        return app(list(arguments), exit_on_error=False, print_error=False) or 0
+    except (CycloptsError, UsageError) as error:
+        complain(error)
+        return 2
+    except (LeanpixError, OSError) as error:
+        complain(error)
+        return 1
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return 130
+
+
+def main() -> NoReturn:
+    """The `leanpix` program."""
+    sys.exit(run(sys.argv[1:]))
