@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownCommandError
 
 from leanpix import __version__
-from leanpix.cli.console import complain
-from leanpix.errors import LeanpixError, UsageError
+from leanpix.cli.console import complain, showing_messages
+from leanpix.errors import LeanpixError, UsageError, unknown_name
 
 COMMANDS = {
     "optimize": "Rewrite ONNX models to run faster, verified to give the same outputs.",
@@ -36,8 +36,20 @@ def run(arguments: Sequence[str]) -> int:
     )
     for place, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"leanpix.cli.{name}:command", name=name, help=summary, sort_key=place)
+
+    @app.meta.default
+    def launch(
+        *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+        quiet: Annotated[bool, Parameter(alias="-q", help="Show only errors and what you asked to see.")] = False,
+    ) -> int | None:
+        with showing_messages(quiet):
+            return app(words, exit_on_error=False, print_error=False)
+
     try:
-        return app(list(arguments), exit_on_error=False, print_error=False) or 0
+        return app.meta(list(arguments), exit_on_error=False, print_error=False) or 0
+    except UnknownCommandError as error:
+        complain(unknown_name("command", (error.unused_tokens or [""])[0], COMMANDS))
+        return 2
     except (CycloptsError, UsageError) as error:
         complain(error)
         return 2

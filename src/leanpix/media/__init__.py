@@ -1,0 +1,1 @@
+"""Pictures and video to and from arrays, with their metadata. Nothing here knows a model."""
