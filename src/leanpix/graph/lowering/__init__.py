@@ -1,0 +1,1 @@
+"""Exact replacements for operators, built from other operators."""
