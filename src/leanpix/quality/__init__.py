@@ -1,0 +1,1 @@
+"""Scoring an upscaler by the protocol of the super-resolution literature."""
