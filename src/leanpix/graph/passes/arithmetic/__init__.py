@@ -1,0 +1,1 @@
+"""Exact rewrites that leave less to compute."""
