@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from leanpix.engine.model_file import fed_inputs
 from leanpix.engine.plan import Load, Step, Unsupported
 from leanpix.engine.planner import elementwise, geometry, sizes, windows
 from leanpix.engine.planner.algebra import Algebra
@@ -63,8 +64,10 @@ class Reader:
         self.graph = model.graph
         self.opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
         self.values: dict[str, Value] = {each.name: numpy_helper.to_array(each) for each in self.graph.initializer}
-        fed = next(each for each in self.graph.input if each.name not in self.values)
+        fed = fed_inputs(model)[0]
         _, channels, height, width = (dim.dim_value for dim in fed.type.tensor_type.shape.dim)
+        if channels not in (0, 1, 3):
+            raise Unsupported("an input that is not NCHW")
         self.declared = (height, width) if min(height, width) > 0 else None
         extent = geometry.picture_extent
         self.values[fed.name] = self.picture = Load(name=fed.name, channels=channels or 3, height=extent, width=extent)

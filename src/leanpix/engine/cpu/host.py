@@ -1,0 +1,28 @@
+"""The vector width and register blocking of the CPU that Numba compiles for, and the layout that follows.
+
+A map is stored tile by tile, as [tile row][tile column][vector of channels][16 pixels][lane]. So a tile is contiguous,
+and every offset within it is a constant, whatever the picture's size or the number of channels.
+"""
+
+from numba.core import codegen, config
+
+_FEATURES = set((codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+REGISTERS = 32 if _FEATURES & {"+avx512f", "+neon"} else 16
+
+TILE = 4
+PIXELS = TILE * TILE
+FULL = (1 << PIXELS) - 1
+FLOAT = 4
+VECTOR = LANES * FLOAT
+BLOCK = PIXELS * VECTOR
+"""Bytes in one vector of channels of one tile."""
+
+
+def vectors_for(channels: int) -> int:
+    return -(-channels // LANES)
+
+
+def tiles_for(pixels: int) -> int:
+    return -(-pixels // TILE)

@@ -1,0 +1,188 @@
+"""Everything that the kernels need to run one size of picture: its schedule, its memory and its tables."""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from leanpix.engine.cpu.formulas import assemble
+from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, TILE, VECTOR, vectors_for
+from leanpix.engine.cpu.memory import LINE, Keeper, address_of, aligned
+from leanpix.engine.cpu.passes import Piece, Work
+from leanpix.engine.cpu.reach import OUTSIDE, Reach
+from leanpix.engine.cpu.records import RUN_SIZE, Kind, Operand, Pass, Picture, Place, Scratch, Source
+from leanpix.engine.cpu.schedule import Task, rings, schedule
+from leanpix.engine.cpu.winograd import PLANES
+from leanpix.engine.plan import Mask, Plan, Resample, Shuffle, Step, Store, gate_of, single
+from leanpix.errors import LeanpixError
+
+MOST_MEMORY = 16 << 30
+_BAND_TILES = int(
+    os.environ.get("BAND", 300)
+)  # tiles a pass does in a round: enough to repay fetching its weights; measured on Zen 5
+_FAR_OUTSIDE = -(1 << 61)
+
+
+class Program:
+    """The passes of a plan, bound to a size and to memory. It runs one picture at a time.
+
+    `spare` is the `memory` of a program that is no longer needed: fresh pages cost as much as a layer.
+    """
+
+    def __init__(
+        self, plan: Plan, works: list[Work], size: tuple[int, int], threads: int, spare: np.ndarray | None
+    ) -> None:
+        self.size, self._reach, self._keeper = size, Reach(size), Keeper()
+        rows, columns = self._reach.tiles(works[0].step)
+        band = max(min(round(_BAND_TILES / columns), rows // (4 * threads) if threads > 1 else rows), 1)
+        tasks = [
+            Task(work.step, plan.phases[work.step], self._reach.rows(work), self._reach.reads(work)) for work in works
+        ]
+        done = schedule(tasks, -(-rows // band))
+        self.rounds, self.threads = done.shape[1] - 1, min(threads, rows)
+        self._lay_out(plan, tasks, done, spare)
+        self._valid = functools.cache(self._valid_pixels)
+        self._masks = {mask: np.zeros_like(self._valid(self._reach.pixels(mask))) for mask in plan.masks}
+        self.progress = aligned(LINE * len(works)).view(np.int64)
+        passes = [
+            self._pass(work, done[index], address_of(self.progress) + LINE * index) for index, work in enumerate(works)
+        ]
+        self.passes, self.pass_count = self._keeper.records(passes), len(passes)
+        self.picture = np.zeros(len(Picture._fields), np.int64)
+        self.scratches = [self._scratch(passes, np.diff(done).max(axis=1)) for _ in range(self.threads)]
+
+    def masks(self) -> list[np.ndarray]:
+        """The masks of the last picture, as bool."""
+        found = []
+        for mask, bits in self._masks.items():
+            (rows, columns), (height, width) = self._reach.tiles(mask), self._reach.pixels(mask)
+            pixels = np.unpackbits(bits[1:-1, 1:-1].astype("<u2").view(np.uint8), bitorder="little")
+            found.append(
+                pixels.reshape(rows, columns, TILE, TILE).swapaxes(1, 2).reshape(rows * TILE, -1)[:height, :width] > 0
+            )
+        return found
+
+    def _lay_out(self, plan: Plan, tasks: list[Task], done: np.ndarray, spare: np.ndarray | None) -> None:
+        """Give each map the address of each of its tile rows, with one more that is never used at either end."""
+        maps = {step: self._reach.tiles(step) for step in plan.steps if not isinstance(step, Mask | Store)}
+        shapes = {step: (rows, columns * _tile_bytes(step)) for step, (rows, columns) in maps.items()}
+        found = rings(tasks, done, shapes, self.threads)
+        needed = sum(ring.slots * ring.row_bytes for ring in found)
+        if needed > MOST_MEMORY:
+            raise LeanpixError(
+                f"this model needs {needed / 2**30:.0f} GiB for a picture of {self.size[1]}x{self.size[0]}, and the "
+                f"limit is {MOST_MEMORY >> 30} GiB: use a smaller picture, or a model with no global pooling"
+            )
+        self.memory = (
+            spare if spare is not None and needed <= len(spare) <= 4 * needed else aligned(needed, zeroed=False)
+        )
+        self._rows: dict[Step, np.ndarray] = {}
+        address = address_of(self.memory)
+        for ring in found:
+            for step, start in ring.starts.items():
+                self._rows[step] = address + (np.arange(-1, maps[step][0] + 1) + start) % ring.slots * ring.row_bytes
+            address += ring.slots * ring.row_bytes
+
+    def _row_table(self, step: Step) -> int:
+        return address_of(self._rows[step]) + 8 if step in self._rows else 0
+
+    @staticmethod
+    def _valid_pixels(pixels: tuple[int, int]) -> np.ndarray:
+        """For each tile, a bit for each pixel that is within the map. There is a border of empty tiles."""
+        rows, columns = (np.diff(np.arange(-TILE, size + 2 * TILE, TILE).clip(0, size)) for size in pixels)
+        return np.outer((1 << TILE * rows) // 15, (1 << columns) - 1).astype(np.uint16)
+
+    def _bits(self, step: Step, mask: Mask | None) -> tuple[int, int]:
+        """The address of the first tile's bits, and their pitch."""
+        bits = self._masks[mask] if mask else self._valid(self._reach.pixels(step))
+        return address_of(bits) + bits.strides[0] + bits.itemsize, bits.shape[1]
+
+    def _source(self, work: Work, piece: Piece) -> Source:
+        step = piece.channels.step
+        where = self._row_table(step), _tile_bytes(step), *self._bits(step, piece.mask)
+        source = Source(*where, piece.offset, piece.channels.count, piece.position)
+        if work.kind in (Kind.WINOGRAD, Kind.MERGE, Kind.MEAN, Kind.STORE):
+            return source
+        down, across = (self._reach.taps(work.computes, axis) for axis in (0, 1))
+        places = (
+            self._rows[step][down.index // TILE + 1] + down.index % TILE * TILE * VECTOR,
+            across.index // TILE * source.tile + across.index % TILE * VECTOR,
+        )
+        row_taps, column_taps = (
+            self._keeper.keep(
+                np.stack(np.broadcast_arrays(np.where(taps.index == OUTSIDE, _FAR_OUTSIDE, place), taps.extra), -1)
+            )
+            for taps, place in zip((down, across), places, strict=True)
+        )
+        return source._replace(row_taps=row_taps, column_taps=column_taps)
+
+    def _operand(self, step: Step) -> Operand:
+        if step.height is single:
+            return Operand(Place.FIXED, int(self._rows[step][1]), 0, BLOCK, 0)
+        return Operand(Place.MAP, self._row_table(step), _tile_bytes(step), BLOCK, VECTOR)
+
+    def _pass(self, work: Work, done: np.ndarray, progress: int) -> Pass:
+        step, keeper, gate, vectors = work.step, self._keeper, gate_of(work.step), vectors_for(work.channels)
+        instructions = assemble(work.computes, self._operand, keeper)
+        valid, pitch = self._bits(step, None)
+        maps = [self._operand(operand) for operand in work.computes.operands if operand.height is not single]
+        return Pass(
+            kind=work.kind,
+            done=keeper.keep(done),
+            progress=progress,
+            rows=self._row_table(step),
+            tile=_tile_bytes(step),
+            columns=self._reach.tiles(step)[1],
+            channels=work.channels,
+            vectors=vectors,
+            valid=valid,
+            on=self._bits(step, step if isinstance(step, Mask) else gate and gate.mask)[0],
+            pitch=pitch,
+            tiles=work.tiles,
+            keep=keeper.floats(np.ones(work.keep), vectors * LANES),
+            keeps_own=work.keeps_own,
+            instructions=keeper.records(instructions),
+            instruction_count=len(instructions),
+            sources=keeper.records([self._source(work, piece) for piece in work.pieces]),
+            source_count=len(work.pieces),
+            residual=keeper.records(maps) if maps else 0,
+            **work.fields,
+            **self._own_fields(work),
+        )
+
+    def _own_fields(self, work: Work) -> dict[str, Any]:
+        step = work.step
+        if isinstance(step, Resample):
+            rows, columns = (self._reach.taps(step, axis).index.shape[1] for axis in (0, 1))
+            return {"kernel_rows": rows, "kernel_columns": columns, "maximum": step.maximum}
+        if isinstance(step, Shuffle):
+            return {"block": step.block, "cell": step.cell if isinstance(step, Mask) else 1}
+        if work.kind == Kind.MEAN:
+            return {"share": self._keeper.floats([1 / np.prod(self._reach.pixels(step.source))])}
+        return {}
+
+    def _scratch(self, passes: list[Pass], most_rows: np.ndarray) -> int:
+        tile = max(max(each.tile, vectors_for(each.depth) * BLOCK) for each in passes) + BLOCK
+        windows = [
+            ((TILE - 1) * each.stride_rows + each.kernel_rows)
+            * ((TILE - 1) * each.stride_columns + each.kernel_columns)
+            * each.depth
+            * FLOAT
+            for each in passes
+        ]
+        sizes = {
+            "zeros": tile,
+            "result": tile,
+            "temporaries": tile * max(each.instruction_count for each in passes),
+            "tiles": 16 * (max(each.columns * rows for each, rows in zip(passes, most_rows, strict=True)) + 1),
+            "runs": RUN_SIZE * max(each.source_count + each.kernel_rows for each in passes),
+            "planes": max(*windows, *((PLANES + 1) * each.plane for each in passes)) + VECTOR,
+            "ahead": 8 * 5 * max(each.batch for each in passes),
+        }
+        addresses = {name: self._keeper.keep(aligned(size)) for name, size in sizes.items()}
+        return self._keeper.records([Scratch(picture=address_of(self.picture), **addresses)])
+
+
+def _tile_bytes(step: Step) -> int:
+    return vectors_for(step.channels) * BLOCK
