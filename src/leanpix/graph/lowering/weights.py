@@ -1,6 +1,6 @@
 """The arithmetic of ONNX's Resize, for one axis. Every lowering, and the upscaling engine, starts from here.
 
-Whatever its mode, a Resize is separable and linear: along each axis, out[o] = sum over k of weight[o, k] * in[index[o, k]].
+Whatever its mode, a Resize is separable and linear: along each axis, out[o] = sum of weight[o, k] * in[index[o, k]].
 `taps` gives those two tables, `matrix` writes them out densely, and `periodic` finds the short filter that they repeat.
 Coordinates are worked out in float32, step by step as onnxruntime does, since a nearest pixel can hang on the last bit.
 """
@@ -8,8 +8,13 @@ Coordinates are worked out in float32, step by step as onnxruntime does, since a
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
+
+Taps = tuple[np.ndarray, np.ndarray]
+Border = Literal["edge", "rescale"]
+"""A read beyond the end takes the edge pixel, or is dropped while the other weights grow to make up for it."""
 
 _HALF = np.float32(0.5)
 _TIE = 1e-6  # onnxruntime takes a coordinate this close to the middle of two pixels for a tie
@@ -33,10 +38,7 @@ class Sampling:
 
 @dataclass(frozen=True, eq=False)
 class Periodic:
-    """Taps that repeat: out[up * i + phase] = sum over k of kernel[phase, k] * in[down * i + k - before].
-
-    Reads beyond either end take the edge pixel.
-    """
+    """Taps that repeat: out[up * i + phase] = sum over k of kernel[phase, k] * in[down * i + k - before]."""
 
     kernel: np.ndarray
     down: int
@@ -51,24 +53,27 @@ class Periodic:
         """How far the last step reads past the end of an input that `down` divides."""
         return self.kernel.shape[1] - self.before - self.down
 
-    def taps(self, size_in: int, size_out: int) -> tuple[np.ndarray, np.ndarray]:
+    def reads(self, size_out: int) -> Taps:
+        """The same as two tables, whose positions may lie beyond either end of the input."""
         step, phase = np.divmod(np.arange(size_out), self.up)
-        index = self.down * step[:, None] + np.arange(self.kernel.shape[1]) - self.before
-        return index.clip(0, size_in - 1), self.kernel[phase]
+        return self.down * step[:, None] + np.arange(self.kernel.shape[1]) - self.before, self.kernel[phase]
+
+    def taps(self, size_in: int, size_out: int, border: Border = "edge") -> Taps:
+        """The same, with every position within the input."""
+        return _bordered(*self.reads(size_out), size_in, border)
 
 
 def taps(
     sampling: Sampling, size_in: int, size_out: int, scale: float | None = None, roi: tuple[float, float] = (0, 1)
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Taps:
     """The input positions (int64, within the axis) and weights (float64) of each output position, both [size_out, k].
 
     `scale` is the node's entry in `scales`; leave it out for a node with `sizes`. A position that `tf_crop_and_resize`
     puts outside the input has no weight at all: it takes the node's `extrapolation_value`.
     """
     index, weight = _unclamped(sampling, size_in, size_out, scale, roi)
-    if sampling.exclude_outside and sampling.mode != "nearest":
-        weight = _normalized(weight * ((index >= 0) & (index < size_in)))
-    return index.clip(0, size_in - 1), weight
+    rescaled = sampling.exclude_outside and sampling.mode != "nearest"
+    return _bordered(index, weight, size_in, "rescale" if rescaled else "edge")
 
 
 def matrix(index: np.ndarray, weight: np.ndarray, size_in: int) -> np.ndarray:
@@ -89,23 +94,27 @@ def periodic(sampling: Sampling, scale: float) -> Periodic | None:
         return None
     index, weight = _unclamped(sampling, 2 * down, 2 * up, scale, (0, 1))
     index, weight = index[:up], np.where(np.abs(weight[:up]) < 1e-6, 0, weight[:up])
-    first, last = index[weight != 0].min(), index[weight != 0].max()
+    first, last = index[weight != 0].min(initial=0), index[weight != 0].max(initial=0)
     return Periodic(matrix((index - first).clip(0, last - first), weight, last - first + 1), down, int(-first))
 
 
-def same_taps(one: tuple[np.ndarray, np.ndarray], other: tuple[np.ndarray, np.ndarray]) -> bool:
+def same_taps(one: Taps, other: Taps) -> bool:
     """Whether two sets of taps are the same matrix, but for the float32 rounding of their coordinates."""
     index, weight = np.hstack([one[0], other[0]]), np.hstack([one[1], -other[1]])
     offset = index - index.min(axis=1, keepdims=True)
-    if offset.max() > 4 * index.shape[1]:
+    if offset.max() > 4 * index.shape[1]:  # far apart, and too wide to write out
         return False
     rounding = 4 * np.spacing(np.float32(index.max() + 2))
     return bool(np.abs(matrix(offset, weight, offset.max() + 1)).max() <= min(rounding, 0.01))
 
 
-def _unclamped(
-    sampling: Sampling, size_in: int, size_out: int, scale: float | None, roi: tuple[float, float]
-) -> tuple[np.ndarray, np.ndarray]:
+def _bordered(index: np.ndarray, weight: np.ndarray, size_in: int, border: Border) -> Taps:
+    if border == "rescale":
+        weight = _normalized(weight * ((index >= 0) & (index < size_in)))
+    return index.clip(0, size_in - 1), weight
+
+
+def _unclamped(sampling: Sampling, size_in: int, size_out: int, scale: float | None, roi: tuple[float, float]) -> Taps:
     factor = np.float32(size_out) / np.float32(size_in) if scale is None else np.float32(scale)
     if factor == 1 or (sampling.antialias and size_in == size_out):
         return np.arange(size_out)[:, None], np.ones((size_out, 1))
@@ -155,7 +164,7 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _filtered(sampling: Sampling, at: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _filtered(sampling: Sampling, at: np.ndarray, scale: float) -> Taps:
     """Linear or cubic taps. To shrink with antialiasing, the filter is stretched by 1 / scale."""
     stretch = min(scale, 1) if sampling.antialias else 1
     reach = int(np.ceil((2 if sampling.mode == "cubic" else 1) / stretch))

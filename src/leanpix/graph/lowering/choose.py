@@ -1,0 +1,193 @@
+"""Choosing among lowerings: build each in place of the node, ask what objects to its operators, and take it out again.
+
+Operators that meet an objection are lowered in their turn, so short lowerings add up to long recipes.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from leanpix.graph.builder import Builder
+from leanpix.graph.context import Context
+from leanpix.graph.lowering.catalog import CPU_PREFERENCES, lowerings_of
+from leanpix.graph.lowering.forms import Declined, Lowering, need
+from leanpix.graph.lowering.objections import Objection, Severity, worst
+from leanpix.graph.lowering.resampling import RESIZES
+from leanpix.graph.summary import multiply_adds
+from leanpix.graph.values import attribute, constant, is_used, nominal_elements, operand, producer
+
+_DEEPEST = 4
+_HEAVY_BYTES = 1 << 19
+"""New constants beyond this, for one node, are a last resort: they would swell the file."""
+_MULTIPLY_ADDS_PER_ELEMENT = 32
+"""Roughly what an accelerator computes in the time that it moves one element."""
+
+
+class _Score(NamedTuple):
+    """Smaller is better."""
+
+    severity: int
+    heavy: bool
+    preference: int
+    cost: float
+
+
+@dataclass(frozen=True)
+class _Choice:
+    form: Lowering
+    variant: tuple[Any, ...]
+
+
+class _Recorder(Builder):
+    """A builder that adds its nodes to a list."""
+
+    def __init__(self, context: Context, anchor: ir.Node, made: list[ir.Node]) -> None:
+        super().__init__(context, anchor)
+        self._made = made
+
+    def node(self, *arguments: Any, **settings: Any) -> ir.Node:
+        self._made.append(super().node(*arguments, **settings))
+        return self._made[-1]
+
+
+def objection_to(context: Context, node: ir.Node) -> Objection | None:
+    """Why the user or the target does not want this node, if so."""
+    target = context.options.target
+    objections = [target.objection(context, node)] if target else []
+    if context.options.avoid.intersection(RESIZES if node.op_type in RESIZES else [node.op_type]):
+        objections.append(Objection(Severity.cpu, f"{node.op_type} is to be avoided"))
+    return worst(objections)
+
+
+def lower(context: Context, node: ir.Node, only: Collection[str] | None = None) -> bool:
+    """Replace `node` by its best lowering, of those named in `only` if given, or record why none will do."""
+    try:
+        choice = _best(context, node, (), only)
+    except Declined as reason:
+        return context.left(node, str(reason))
+    context.did(f"{node.op_type} lowered to {choice.form.description}")
+    _replace(context, node, choice, ())
+    return True
+
+
+def _best(context: Context, node: ir.Node, within: tuple[Lowering, ...], only: Collection[str] | None) -> _Choice:
+    """`within` holds the lowerings that made this node, which may not be used again."""
+    objection, target = objection_to(context, node), context.options.target
+    to_beat = objection.severity if objection else Severity.slow
+    preferred, banned = (target.prefer, target.never) if target else (CPU_PREFERENCES, ())
+    ranks = {
+        form: preferred.index(form.name) if form.name in preferred else len(preferred)
+        for form in lowerings_of(node.op_type)
+        if form not in within and form.name not in banned and (only is None or form.name in only)
+    }
+    scores: dict[_Choice, _Score] = {}
+    reasons: dict[Lowering, str] = {}
+    for form in sorted(ranks, key=ranks.__getitem__):
+        if any(score[:3] < (0, False, ranks[form]) for score in scores.values()):
+            break
+        for choice in (_Choice(form, variant) for variant in form.variants):
+            try:
+                found, heavy, cost = _try(context, node, choice, within)
+            except Declined as reason:
+                reasons.setdefault(form, str(reason))
+                continue
+            if found is None or found.severity < to_beat:
+                scores[choice] = _Score(found.severity if found else 0, heavy, ranks[form], cost)
+            else:
+                reasons.setdefault(form, f"no lowering does better (with {form.description}, {found.why})")
+    if not scores:
+        raise Declined(next((reasons[form] for form in ranks), "no exact replacement is known"))
+    return min(scores, key=scores.__getitem__)
+
+
+def _try(
+    context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]
+) -> tuple[Objection | None, bool, float]:
+    """The worst objection to a replacement, whether it is heavy, and its cost."""
+    made: list[ir.Node] = []
+    results = _build(context, node, choice, made)
+    with _standing_in(context, node, results):
+        parts = _lower_parts(context, made, (*within, choice.form))
+        if _is_quantized(node) and [part.op_type for part in parts] not in ([node.op_type], ["Expand"]):
+            need(not context.options.target, "it is quantized, and its parts would not be: start from the float model")
+            need(not _blends(node), "it is quantized, and a sum in another order would round halves the other way")
+        heavy = _constant_bytes(parts) - 2 * _constant_bytes([node]) > _HEAVY_BYTES
+        return worst(objection_to(context, part) for part in parts), heavy, sum(map(_cost, parts))
+
+
+def _replace(context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]) -> list[ir.Node]:
+    """Apply a choice for good, and return the nodes that it adds."""
+    made: list[ir.Node] = []
+    for old, new in zip(tuple(node.outputs), _build(context, node, choice, made), strict=False):
+        context.replace(old, new)
+    context.prune(part.outputs[0] for part in made)
+    return _lower_parts(context, made, (*within, choice.form))
+
+
+def _build(context: Context, node: ir.Node, choice: _Choice, made: list[ir.Node]) -> Sequence[ir.Value]:
+    try:
+        built = choice.form.build(_Recorder(context, node, made), node, *choice.variant)
+        results = [built] if isinstance(built, ir.Value) else built
+        need(not any(map(is_used, node.outputs[len(results) :])), "its optional outputs are used")
+    except Declined:
+        context.prune(part.outputs[0] for part in made)
+        raise
+    context.prune(value for part in made for value in part.outputs if not _needed_for(part, results))
+    return results
+
+
+def _needed_for(part: ir.Node, results: Sequence[ir.Value]) -> bool:
+    return any(is_used(value) or value in results for value in part.outputs)
+
+
+def _lower_parts(context: Context, made: list[ir.Node], within: tuple[Lowering, ...]) -> list[ir.Node]:
+    parts = list(made)
+    for part in made if len(within) < _DEEPEST else ():
+        if part.graph is not None and objection_to(context, part):
+            with suppress(Declined):
+                parts += _replace(context, part, _best(context, part, within, None), within)
+    return [part for part in parts if part.graph is not None]
+
+
+@contextmanager
+def _standing_in(context: Context, node: ir.Node, results: Sequence[ir.Value]) -> Iterator[None]:
+    """Let the readers of `node` read `results` for a while, since a target may judge a node by its neighbours."""
+    builder = Builder(context, node)
+    pairs = [(old, builder.op("Identity", new)) for old, new in zip(node.outputs, results, strict=False)]
+    for old, stand_in in pairs:
+        _redirect(old, stand_in)
+    try:
+        yield
+    finally:
+        for old, stand_in in pairs:
+            _redirect(stand_in, old)
+        context.prune(stand_in for _, stand_in in pairs)
+
+
+def _redirect(old: ir.Value, new: ir.Value) -> None:
+    ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
+
+
+def _is_quantized(node: ir.Node) -> bool:
+    x = operand(node, 0)
+    while (mover := producer(x, "Transpose", "Relu", "Concat")) is not None and mover.inputs:
+        x = mover.inputs[0]
+    return producer(x, "DequantizeLinear") is not None
+
+
+def _blends(node: ir.Node) -> bool:
+    return node.op_type in RESIZES and attribute(node, "mode", "nearest") != "nearest"
+
+
+def _constant_bytes(nodes: Sequence[ir.Node]) -> int:
+    values = {value for node in nodes for value in node.inputs}
+    return sum(array.nbytes for value in values if (array := constant(value)) is not None)
+
+
+def _cost(node: ir.Node) -> float:
+    """Elements read and written, and the arithmetic on the same scale. Only the order of two costs means anything."""
+    moved = sum(nominal_elements(value) for value in (*node.inputs, *node.outputs) if value is not None)
+    return moved + multiply_adds(node) / _MULTIPLY_ADDS_PER_ELEMENT

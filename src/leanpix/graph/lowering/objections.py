@@ -1,0 +1,28 @@
+"""Why a node is not wanted, and how much that matters."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class Severity(IntEnum):
+    """What becomes of the node, from bad to worse. Target files use these names."""
+
+    slow = 1
+    cpu = 2
+    wrong = 3
+    fails = 4
+
+
+@dataclass(frozen=True)
+class Objection:
+    """`source` says where a target has the fact from."""
+
+    severity: Severity
+    why: str
+    source: str = ""
+
+
+def worst(objections: Iterable[Objection | None]) -> Objection | None:
+    """The first of the gravest."""
+    return max(filter(None, objections), key=lambda found: found.severity, default=None)

@@ -1,0 +1,29 @@
+"""The pass that lowers whatever the user avoids or the target refuses."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from leanpix.graph.context import Context
+from leanpix.graph.lowering.choose import lower, objection_to
+from leanpix.graph.options import Options
+from leanpix.graph.rules import Pass, whole_graph
+
+
+def passes(options: Options) -> Sequence[Pass]:
+    """What to run for these options."""
+    return [lower_unwanted] if options.avoid or options.target else []
+
+
+@whole_graph
+def lower_unwanted(context: Context) -> bool:
+    """Give each node that meets an objection its best lowering. The rest stay as they are."""
+    return sum(lower(context, node) for node in context.nodes() if _unwanted(context, node)) > 0
+
+
+def _unwanted(context: Context, node: ir.Node) -> bool:
+    if node.graph is None or node.domain:
+        return False
+    if node.op_type == "Transpose" and not context.options.target:
+        return False  # the layout passes remove these; a lowering would only hide them
+    return objection_to(context, node) is not None
