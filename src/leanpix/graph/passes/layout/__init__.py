@@ -1,0 +1,1 @@
+"""Choosing the order of axes for every tensor at once, so that the fewest bytes are transposed."""

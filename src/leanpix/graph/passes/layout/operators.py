@@ -1,0 +1,271 @@
+"""How each family of operators works in another layout. An operator that is not in the table is a barrier.
+
+In each `write`, `order` is the new order of the node's axes: old axis a has become axis `order.index(a)`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from leanpix.graph.builder import Builder, integers
+from leanpix.graph.context import Context
+from leanpix.graph.passes.layout.movers import Framed, Mover, Perm, Port, identity
+from leanpix.graph.values import argument, attribute, attributes, constant, dims, operand, rank
+
+Handler = Callable[[Context, ir.Node, int], Mover | None]
+"""Takes the rank of the node's first input too."""
+FIRST, RESULT = Port(False, 0), Port(True, 0)
+
+UNARY = (
+    *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Cast", "CastLike", "Ceil", "Celu"),
+    *("Clip", "Cos", "Cosh", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity", "IsInf"),
+    *("IsNaN", "LeakyRelu", "Log", "Mish", "Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid"),
+    *("Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu"),
+)
+"""Each element of the output depends only on the same element of the first input."""
+BROADCASTING = (
+    *("Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater", "GreaterOrEqual"),
+    *("Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor"),
+)
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+
+
+def again(builder: Builder, node: ir.Node, inputs: Sequence, **changes: Any) -> Sequence[ir.Value]:
+    """A copy of `node` on other inputs, with some attributes changed."""
+    return builder.node(node.op_type, *inputs, outputs=len(node.outputs), **attributes(node) | changes).outputs
+
+
+def whole(node: ir.Node, count: int, inputs: Iterable[int] = (0,)) -> dict[Port, Perm]:
+    """Ports for these inputs and for all outputs, each with every axis."""
+    ports = [Port(False, place) for place in inputs] + [Port(True, place) for place in range(len(node.outputs))]
+    return dict.fromkeys(ports, identity(count))
+
+
+def without(count: int, dropped: Iterable[int]) -> Perm:
+    """The axes that remain."""
+    gone = {axis % count for axis in dropped}
+    return tuple(axis for axis in range(count) if axis not in gone)
+
+
+def _moved(order: Perm, axes: Iterable[int]) -> list[int]:
+    return [order.index(axis % len(order)) for axis in axes]
+
+
+def _picked(builder: Builder, values: ir.Value, places: Sequence[int]) -> ir.Value | np.ndarray:
+    """A list with an entry for each axis, reordered now or at run time."""
+    array = constant(values)
+    if array is None:
+        return builder.op("Gather", values, integers(places))
+    return array[list(places)] if array.size else values
+
+
+def _unary(context: Context, node: ir.Node, count: int) -> Mover:
+    return Framed(node, count, whole(node, count), lambda builder, inputs, order: again(builder, node, inputs))
+
+
+def _broadcasting(context: Context, node: ir.Node, _: int) -> Mover | None:
+    count = rank(node.outputs[0])
+    shapes = [dims(value) for value in node.inputs]
+    if count is None or None in shapes or context.opset < 7:
+        return None
+    operands = {
+        Port(False, place): tuple(range(count - len(sizes), count))
+        for place, sizes in enumerate(shapes)
+        if sizes and set(sizes) != {1}
+    }
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        for port, axes in operands.items():
+            inputs[port.place] = line_up(builder, inputs[port.place], axes, order)
+        return again(builder, node, inputs)
+
+    return Framed(node, count, {**operands, RESULT: identity(count)}, write)
+
+
+def line_up(builder: Builder, value: ir.Value, axes: Perm, order: Perm) -> ir.Value | np.ndarray:
+    """Give an operand that has only `axes` the axes of size 1 that it needs to broadcast in the new `order`."""
+    first = min(_moved(order, axes))
+    gaps = [place - first for place in range(first, len(order)) if order[place] not in axes]
+    array = constant(value)
+    return builder.unsqueeze(value, gaps) if array is None or not gaps else np.expand_dims(array, gaps)
+
+
+def _quantizing(context: Context, node: ir.Node, count: int) -> Mover | None:
+    scale = dims(node.inputs[1])
+    if scale in ((), (1,)):
+        return _unary(context, node, count)
+    return None if scale is None or attribute(node, "block_size") else _along(1)(context, node, count)
+
+
+def _along(default: int) -> Handler:
+    """For operators that work along the attribute `axis`."""
+
+    def handler(context: Context, node: ir.Node, count: int) -> Mover:
+        axis = attribute(node, "axis", default) % count
+        inputs = range(len(node.inputs)) if node.op_type in ("Concat", "GatherElements") else (0,)
+
+        def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+            return again(builder, node, inputs, axis=order.index(axis))
+
+        return Framed(node, count, whole(node, count, inputs), write)
+
+    return handler
+
+
+def _cumulative(context: Context, node: ir.Node, count: int) -> Mover | None:
+    axis = constant(node.inputs[1])
+    if axis is None:
+        return None
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        return again(builder, node, [inputs[0], np.array(order.index(axis.item() % count))])
+
+    return Framed(node, count, whole(node, count), write)
+
+
+def _gather(context: Context, node: ir.Node, count: int) -> Mover | None:
+    if rank(node.inputs[1]) not in (0, 1):
+        return None
+    axis = attribute(node, "axis", 0) % count
+    axes = {FIRST: identity(count), RESULT: identity(count) if rank(node.inputs[1]) else without(count, [axis])}
+    return Framed(
+        node, count, axes, lambda builder, inputs, order: again(builder, node, inputs, axis=order.index(axis))
+    )
+
+
+def _reduction(context: Context, node: ir.Node, count: int) -> Mover | None:
+    picks = node.op_type in ("ArgMax", "ArgMin")
+    axes = [attribute(node, "axis", 0)] if picks else argument(node, "axes", 1)
+    if axes is None or (not axes and attribute(node, "noop_with_empty_axes")):
+        return None
+    axes = axes or list(range(count))
+    keep = bool(attribute(node, "keepdims", 1))
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        if picks:
+            return again(builder, node, inputs, axis=_moved(order, axes)[0])
+        return [builder.reduce(node.op_type, inputs[0], sorted(_moved(order, axes)), keep)]
+
+    return Framed(
+        node, count, {FIRST: identity(count), RESULT: identity(count) if keep else without(count, axes)}, write
+    )
+
+
+def _global_pool(context: Context, node: ir.Node, count: int) -> Mover | None:
+    """Away from channels-first it is a reduction, which is worth it only to save a Transpose."""
+    reduction = "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean"
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        return [builder.reduce(reduction, inputs[0], sorted(_moved(order, range(2, count))))]
+
+    if count < 3 or context.options.target or reduction in context.options.avoid:
+        return None
+    return Framed(node, count, whole(node, count), write, slowness=lambda order: 1024 * (order != identity(count)))
+
+
+def _squeeze(context: Context, node: ir.Node, count: int) -> Mover | None:
+    axes = argument(node, "axes", 1)
+    if not axes:
+        return None
+    grows = node.op_type == "Unsqueeze"
+    count += len(axes) * grows
+    narrow, wide = (FIRST, RESULT) if grows else (RESULT, FIRST)
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        return [(builder.unsqueeze if grows else builder.squeeze)(inputs[0], sorted(_moved(order, axes)))]
+
+    return Framed(node, count, {narrow: without(count, axes), wide: identity(count)}, write)
+
+
+def _slice(context: Context, node: ir.Node, count: int) -> Mover | None:
+    axes = argument(node, "axes", 3)
+    if axes == ():
+        length = len(attribute(node, "starts")) if "starts" in node.attributes else (dims(node.inputs[1]) or "?")[0]
+        axes = range(length) if isinstance(length, int) else None
+    if axes is None:
+        return None
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        if "starts" in node.attributes:
+            return again(builder, node, inputs, axes=_moved(order, axes))
+        kind = inputs[1].dtype.numpy()
+        return again(builder, node, [*inputs[:3], np.array(_moved(order, axes), kind), *inputs[4:]])
+
+    return Framed(node, count, whole(node, count), write)
+
+
+def _pad(context: Context, node: ir.Node, count: int) -> Mover | None:
+    axes = argument(node, "axes", 3)
+    if axes is None or "paddings" in node.attributes:
+        return None
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        both = [*order, *(count + axis for axis in order)]
+        if axes:
+            return again(builder, node, [*inputs[:3], integers(_moved(order, axes))])
+        if "pads" in node.attributes:
+            return again(builder, node, inputs, pads=[attribute(node, "pads")[place] for place in both])
+        return again(builder, node, [inputs[0], _picked(builder, inputs[1], both), *inputs[2:]])
+
+    return Framed(node, count, whole(node, count), write)
+
+
+def _repeat(context: Context, node: ir.Node, count: int) -> Mover | None:
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        return again(builder, node, [inputs[0], _picked(builder, inputs[1], order)])
+
+    return Framed(node, count, whole(node, count), write) if dims(operand(node, 1)) == (count,) else None
+
+
+def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
+    """Runtimes resize the last axes well and others slowly or not at all, so it only ever moves towards that."""
+    old, new = dims(node.inputs[0]), dims(node.outputs[0])
+    lengths = [dims(value) for value in node.inputs[1:] if value is not None]
+    if old is None or new is None or None in lengths:
+        return None
+    listed = attribute(node, "axes")
+    place = 1 if len(node.inputs) <= 2 else 2
+    scales = dict(zip(listed or range(count), argument(node, "scales", place) or (), strict=False))
+    resized = {axis % count for axis, scale in scales.items() if scale != 1}
+    # With sizes worked out at run time, the batch and the few channels of a picture are taken to stay as they are.
+    resized |= {axis for axis in range(count) if not scales and old[axis] != new[axis]}
+    if len(resized) > 2 and not scales and count == 4 and isinstance(old[0], str):
+        resized.discard(0)
+
+    def allows(order: Perm) -> bool:
+        return order[0] == 0 and resized <= set(order[max(2, count - 3) :]) and list(order[2:]) == sorted(order[2:])
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        if listed:
+            return again(builder, node, inputs, axes=_moved(order, listed))
+        if "scales" in node.attributes:
+            return again(builder, node, inputs, scales=[scales[axis] for axis in order])
+        for index, value in enumerate(inputs[1:], 1):
+            if index >= place and value is not None and dims(value) != (0,):
+                inputs[index] = _picked(builder, value, order)
+        if attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
+            inputs[1] = _picked(builder, inputs[1], [*order, *(count + axis for axis in order)])
+        return again(builder, node, inputs)
+
+    return Framed(node, count, whole(node, count), write, allows)
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(UNARY, _unary),
+    **dict.fromkeys(BROADCASTING, _broadcasting),
+    **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS), _reduction),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _reduction),
+    **dict.fromkeys(("Concat", "GatherElements", "Split"), _along(0)),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _quantizing),
+    **dict.fromkeys(("Expand", "Tile"), _repeat),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
+    **dict.fromkeys(("LpNormalization", "TopK"), _along(-1)),
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), _squeeze),
+    "CumSum": _cumulative,
+    "Gather": _gather,
+    "Pad": _pad,
+    "Slice": _slice,
+}

@@ -1,0 +1,149 @@
+"""What can be said of free sizes where ONNX's inference gives up: in shapes, and in the tensors that hold them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from leanpix.graph.evaluate import MOVES, Arrays
+from leanpix.graph.symbols import product, quotient
+from leanpix.graph.values import Dim, argument, attribute, dims, fixed_dims, operand
+
+Sizes = Sequence[Dim | None]
+Contents = Callable[[ir.Value | None], np.ndarray | None]
+Derive = Callable[..., str]
+
+_HOLDS_SIZES = frozenset({ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUBLE})
+
+
+def measure(node: ir.Node) -> np.ndarray | None:
+    """The output of Shape or Size."""
+    sizes = dims(node.inputs[0])
+    if sizes is None:
+        return None
+    part = sizes[attribute(node, "start", 0) : attribute(node, "end")]
+    return _settled(np.array(part if node.op_type == "Shape" else product(sizes), object), node)
+
+
+def compute(node: ir.Node, arrays: Arrays) -> np.ndarray | None:
+    """The output of `node` where some of its inputs hold symbols."""
+    if node.outputs[0].dtype not in _HOLDS_SIZES:
+        return None
+    given = [array for array in arrays if array is not None]
+    if any(array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all() for array in given):
+        return None
+    whole = [array.astype(np.int64) if array is not None and array.dtype.kind == "f" else array for array in arrays]
+    parts = [None if array is None else array.astype(object) for array in whole]
+    try:
+        if node.op_type in MOVES:
+            result = MOVES[node.op_type](node, *parts)
+        elif node.op_type in _BINARY:
+            result = np.frompyfunc(_BINARY[node.op_type], 2, 1)(*parts)
+        elif node.op_type == "Cast":
+            result = parts[0]
+        elif node.op_type == "ReduceProd" and given[0].ndim == 1 and not attribute(node, "noop_with_empty_axes"):
+            result = np.full(fixed_dims(node.outputs[0]) or (), product(given[0]), object)
+        else:
+            return None
+    except (ValueError, IndexError, TypeError):
+        return None
+    return _settled(np.asarray(result, object), node)
+
+
+def _sum(a: Dim, b: Dim) -> Dim | None:
+    return a + b if isinstance(a, int) and isinstance(b, int) else a if b == 0 else b if a == 0 else None
+
+
+_BINARY: dict[str, Callable[[Dim, Dim], Dim | None]] = {
+    "Add": _sum,
+    "Div": quotient,
+    "Mul": lambda a, b: product((a, b)),
+    "Sub": lambda a, b: 0 if a == b else _sum(a, product((b, -1))),
+}
+
+
+def _settled(array: np.ndarray, node: ir.Node) -> np.ndarray | None:
+    items = array.ravel().tolist()
+    dtype = node.outputs[0].dtype
+    if None in items or dtype is None:
+        return None
+    return array if any(isinstance(item, str) for item in items) else array.astype(dtype.numpy())
+
+
+def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derive: Derive) -> Sizes | None:
+    """Fill the gaps in `sizes`, the shape that ONNX inferred for the first output of `node`."""
+    old = dims(operand(node, 0))
+    better: Sizes | None = None
+    if node.op_type in ("Reshape", "Flatten", "Expand", "ConstantOfShape"):
+        better = _requested(node, old, contents)
+    elif old is None:
+        better = [None] * len(attribute(node, "perm")) if "perm" in node.attributes else None
+    elif node.op_type in ("Conv", "MaxPool", "AveragePool"):
+        better = _windows(node, old, derive)
+    elif node.op_type in ("Resize", "Upsample"):
+        better = _resized(node, old, contents)
+    elif node.op_type == "DepthToSpace":
+        better = [None, None, *(product((size, attribute(node, "blocksize"))) for size in old[2:])]
+    elif node.op_type in ("Pad", "Slice", "Tile"):
+        better = [None] * len(old)
+    if sizes is None or better is None or len(better) != len(sizes):
+        return better if sizes is None else sizes
+    return [new if size is None else size for size, new in zip(sizes, better, strict=True)]
+
+
+def _requested(node: ir.Node, old: Sequence[Dim] | None, contents: Contents) -> Sizes | None:
+    if node.op_type == "Flatten":
+        axis = attribute(node, "axis", 1)
+        return None if old is None else [product(old[:axis]), product(old[axis:])]
+    request = contents(node.inputs[-1])
+    if request is None or request.ndim != 1:
+        length = fixed_dims(node.inputs[-1])
+        return [None] * length[0] if length and node.op_type == "Reshape" else None
+    wanted: list[Dim | None] = request.tolist()
+    if node.op_type == "ConstantOfShape":
+        return wanted
+    if node.op_type == "Expand":
+        if old is None:
+            return None
+        pairs = zip([1] * (len(wanted) - len(old)) + list(old), [1] * (len(old) - len(wanted)) + wanted, strict=True)
+        return [b if a in (1, b) else a if b == 1 else None for a, b in pairs]
+    if not attribute(node, "allowzero"):
+        wanted = [(old[axis] if old and axis < len(old) else None) if n == 0 else n for axis, n in enumerate(wanted)]
+    others = [size for size in wanted if size is not None and size != -1]
+    rest = quotient(product(old), product(others)) if old is not None and None not in wanted else None
+    return [rest if size == -1 else size for size in wanted]
+
+
+def _windows(node: ir.Node, old: Sequence[Dim], derive: Derive) -> Sizes | None:
+    kernel = attribute(node, "kernel_shape") or (fixed_dims(operand(node, 1)) or ())[2:]
+    count = len(old) - 2
+    if len(kernel) != count or attribute(node, "ceil_mode"):
+        return None
+    strides, dilations = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
+    pads = attribute(node, "pads", [0] * 2 * count)
+    same = attribute(node, "auto_pad", "").startswith("SAME")
+    sizes: list[Dim | None] = [None, None]
+    for axis, size in enumerate(old[2:]):
+        lost = 0 if same else (kernel[axis] - 1) * dilations[axis] - pads[axis] - pads[axis + count]
+        exact = quotient(size, strides[axis]) if 0 <= lost < strides[axis] else None
+        sizes.append(exact or derive("window", size, lost, strides[axis]))
+    return sizes
+
+
+def _resized(node: ir.Node, old: Sequence[Dim], contents: Contents) -> Sizes:
+    sizes: list[Dim | None] = [None] * len(old)
+    if attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
+        return sizes
+    axes = attribute(node, "axes", range(len(old)))
+    wanted = contents(operand(node, 3))
+    scales = argument(node, "scales", 1 if len(node.inputs) <= 2 else 2)
+    if wanted is not None and wanted.size and attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch":
+        new = wanted.tolist()
+    elif scales:
+        new = [product((old[a], int(s))) if s == int(s) else None for a, s in zip(axes, scales, strict=False)]
+    else:
+        return sizes
+    sizes = list(old)
+    for axis, size in zip(axes, new, strict=False):
+        sizes[axis] = size
+    return sizes
