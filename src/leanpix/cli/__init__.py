@@ -36,6 +36,7 @@ def run(arguments: Sequence[str]) -> int:
     )
     for place, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"leanpix.cli.{name}:command", name=name, help=summary, sort_key=place)
+    app.register_install_completion_command(help="Set up tab completion for bash, zsh, fish or PowerShell.")
 
     @app.meta.default
     def launch(

@@ -49,6 +49,9 @@ def rounded(image: pyvips.Image, band_format: str) -> pyvips.Image:
 def resized(image: pyvips.Image, size: Size) -> pyvips.Image:
     """The same area on another grid: bicubic to enlarge, Lanczos to reduce. Each band is treated alone."""
     width, height = size
+    if image.format == "ushort" or (image.format == "uchar" and (width < image.width or height < image.height)):
+        # The weights for integers do not add up to one: white would turn to 254 or 65519.
+        return rounded(resized(image.cast("float"), size), image.format)
     if width < image.width:
         image = image.reduceh(image.width / width, kernel="lanczos3")
     if height < image.height:

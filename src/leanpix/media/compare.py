@@ -15,7 +15,7 @@ _SURVEY_STEP = 16
 
 
 def side_by_side(source: np.ndarray, result: np.ndarray, panel: Size = LARGEST_PANEL) -> np.ndarray:
-    """Compare two frames' pixels, as uint8 HWC RGB. A result larger than `panel` is cropped to where they differ most."""
+    """Two frames as one uint8 HWC RGB picture. A result larger than `panel` is cropped to where they differ most."""
     plain = resized(to_image(as_rgb(source)), size_of(result))
     ours = to_image(as_rgb(result))
     width, height = min(panel[0], ours.width), min(panel[1], ours.height)

@@ -28,6 +28,8 @@ class Picture:
     """How many times an animation runs; 0 is for ever."""
     lossy: bool = False
     """Whether the file was compressed with loss, so that its result may be too."""
+    png_extras: bytes = b""
+    """Chunks that only another PNG can hold."""
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Picture":
         """The same picture with new pixels in each frame."""

@@ -2,8 +2,8 @@
 
 import io
 import re
-import struct
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyvips
 
 from leanpix.errors import LeanpixError
-from leanpix.media import formats
+from leanpix.media import formats, structure
 from leanpix.media.arrays import BAND_FORMATS, Size, rounded, to_array, to_image, white
 from leanpix.media.formats import Format
 from leanpix.media.picture import Frame, Picture
@@ -20,7 +20,7 @@ Admit = Callable[[Sequence[Size]], None]
 """Is given the upright size of each frame before any is decoded, and raises to refuse the picture."""
 
 _KEPT_FIELDS = re.compile(
-    r"icc-profile-data|(exif|xmp|iptc|photoshop)-data|png-comment-.*|cicp-.*|"
+    r"icc-profile-data|(exif|xmp|iptc|photoshop)-data|"
     r"image-description|resolution-unit|[xy]res"
 )
 _TURNED_ORIENTATIONS = {5, 6, 7, 8}
@@ -38,10 +38,18 @@ def read_picture(source: Path | bytes, admit: Admit = lambda sizes: None) -> Pic
         formats.check_pixels(sizes, "the picture")
         admit(sizes)
 
-    if found is formats.BMP or (found is formats.PNG and _is_animated_png(data)):
+    picture = _read(data, found, check)
+    extras = structure.png_extras(data) if found is formats.PNG else b""
+    return replace(picture, lossy=structure.is_lossy(data, found), png_extras=extras)
+
+
+def _read(data: bytes, found: Format, check: Admit) -> Picture:
+    if found is formats.BMP or (found is formats.PNG and structure.is_animated_png(data)):
         from leanpix.media import pillow
 
         return pillow.read(io.BytesIO(data), found, check)
+    if found is formats.GIF and not structure.gif_is_whole(data):
+        raise LeanpixError("the GIF file is cut short")
     try:
         return _decode(data, found, check, fail_on="warning" if found is formats.JPEG else "error")
     except pyvips.Error as error:
@@ -65,30 +73,6 @@ def _read_file(path: Path) -> bytes:
         return file.read()
 
 
-def _chunks(data: bytes, start: int, layout: str, overhead: int, align: int) -> Iterator[tuple[bytes, int]]:
-    """The tag and place of each chunk of a PNG or RIFF file."""
-    while start + 8 <= len(data):
-        first, second = struct.unpack_from(layout, data, start)
-        tag, length = (first, second) if isinstance(first, bytes) else (second, first)
-        yield tag, start
-        start += overhead + length + -length % align
-
-
-def _is_animated_png(data: bytes) -> bool:
-    tags = (tag for tag, _ in _chunks(data, 8, ">I4s", overhead=12, align=1))
-    return next((tag for tag in tags if tag in (b"acTL", b"IDAT")), None) == b"acTL"
-
-
-def _is_lossy(data: bytes, found: Format) -> bool:
-    if found is not formats.WEBP:
-        return found in (formats.JPEG, formats.AVIF)
-    # A frame of an animation has 24 bytes of header before its own chunks.
-    return any(
-        data.startswith((b"VP8 ", b"ALPH"), start + 24 * (tag == b"ANMF"))
-        for tag, start in _chunks(data, 12, "<4sI", overhead=8, align=2)
-    )
-
-
 def _decode(data: bytes, found: Format, admit: Admit, fail_on: str) -> Picture:
     def load(**options: int) -> pyvips.Image:
         source = pyvips.Source.new_from_memory(data)
@@ -99,10 +83,21 @@ def _decode(data: bytes, found: Format, admit: Admit, fail_on: str) -> Picture:
     first = load(n=-1) if found in (formats.GIF, formats.WEBP) else load()
     sheets = [first]
     if found is formats.TIFF:  # its pages may differ in size and kind
-        sheets += [load(page=page) for page in range(1, first.get_n_pages())]
+        sheets = [_with_camera_data(first, data), *(load(page=page) for page in range(1, first.get_n_pages()))]
     admit([size for sheet in sheets for size in _upright_sizes(sheet)])
     frames = tuple(frame for sheet in sheets for frame in _frames(sheet))
-    return Picture(frames, _field(first, "loop", 0), _is_lossy(data, found))
+    return Picture(frames, _field(first, "loop", 0))
+
+
+def _with_camera_data(page: pyvips.Image, tiff: bytes) -> pyvips.Image:
+    from leanpix.media.tiff_exif import camera_block
+
+    if block := camera_block(tiff):
+        orientation = _field(page, "orientation", 1)
+        page = page.copy()
+        page.set_type(pyvips.GValue.blob_type, "exif-data", block)
+        page.set_type(pyvips.GValue.gint_type, "orientation", orientation)
+    return page
 
 
 def _field(image: pyvips.Image, name: str, default: Any) -> Any:

@@ -7,7 +7,7 @@ the coordinates x and y, which run from the centre in units of the card's height
 import numpy as np
 import pyvips
 
-_OVERSAMPLING = 3
+_PAINTED_PIXELS = 3_000_000
 _INK, _PAPER = (24, 26, 44), (250, 246, 236)
 _SWATCHES = ((231, 76, 60), (243, 156, 18), (241, 214, 64), (46, 184, 113), (38, 166, 214), (98, 84, 200))
 # Each ridge: its colour, its mean height, and the phase of its outline.
@@ -44,7 +44,8 @@ class _Canvas:
 
 def draw(width: int, height: int) -> np.ndarray:
     """The card as uint8 HWC RGB."""
-    columns, rows = width * _OVERSAMPLING, height * _OVERSAMPLING
+    oversampling = int(np.clip((_PAINTED_PIXELS / (width * height)) ** 0.5, 2, 8))
+    columns, rows = width * oversampling, height * oversampling
     x = (np.arange(columns, dtype=np.float32)[None] + 0.5 - columns / 2) / rows
     y = (np.arange(rows, dtype=np.float32)[:, None] + 0.5 - rows / 2) / rows
     pixels = np.empty((rows, columns, 4), np.uint8)
@@ -53,7 +54,7 @@ def draw(width: int, height: int) -> np.ndarray:
     _dial(card.around(0, 0, 0.4))
     _star(card.around(-0.57, -0.25, 0.15))
     _rings(card.around(0.57, -0.25, 0.15))
-    reduced = pyvips.Image.new_from_array(pixels)[:3].reduce(_OVERSAMPLING, _OVERSAMPLING, kernel="cubic")
+    reduced = pyvips.Image.new_from_array(pixels)[:3].reduce(oversampling, oversampling, kernel="cubic")
     return reduced.numpy().reshape(height, width, 3)
 
 

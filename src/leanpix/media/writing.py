@@ -11,7 +11,7 @@ import numpy as np
 import pyvips
 
 from leanpix.errors import LeanpixError
-from leanpix.media import alpha, formats
+from leanpix.media import alpha, formats, structure
 from leanpix.media.arrays import rounded, size_of, to_array, to_image, white
 from leanpix.media.formats import Format
 from leanpix.media.picture import Frame, Picture
@@ -40,6 +40,12 @@ def write_picture(path: Path, picture: Picture, target: Format, quality: int | N
         else:
             destination = pyvips.Target.new_to_file(os.fsencode(path))
             _save(_sheet(picture), target, "target", destination, **_options(picture, target, quality))
+            if target is formats.TIFF and (exif := picture.frames[0].metadata.get("exif-data")):
+                from leanpix.media import tiff_exif
+
+                tiff_exif.add(path, exif)
+        if target is formats.PNG and picture.png_extras:
+            structure.add_png_extras(path, picture.png_extras)
     except pyvips.Error as error:
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             if os.strerror(code) in error.detail:
@@ -75,8 +81,8 @@ def _options(picture: Picture, target: Format, quality: int | None) -> dict[str,
             "bigtiff": sum(frame.pixels.nbytes for frame in picture.frames) > _CLASSIC_TIFF_BYTES,
         },
     }
-    # Left to itself, libvips makes up an EXIF block for pictures that had none.
-    invented = 0 if "exif-data" in first.metadata else pyvips.ForeignKeep.EXIF
+    # Left to itself, libvips makes up an EXIF block for pictures that had none. JPEG needs it for the resolution.
+    invented = 0 if "exif-data" in first.metadata or target is formats.JPEG else pyvips.ForeignKeep.EXIF
     return by_format[target] | {"keep": pyvips.ForeignKeep.ALL & ~invented}
 
 

@@ -1,0 +1,1 @@
+"""Upscaling files and folders: `plan` gives each input a place for its result, and `run` makes the results."""
