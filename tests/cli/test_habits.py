@@ -61,7 +61,7 @@ def test_help_has_no_colour_when_asked():
 def test_each_command_has_help_with_an_example(leanpix_cli, name):
     outcome = leanpix_cli(name, "--help")
     assert outcome.status == 0
-    assert f"leanpix {name}" in outcome.out.split("Example")[1]
+    assert re.search(rf"^\s*leanpix {name}\b", outcome.out, re.MULTILINE)
 
 
 def test_version(leanpix_cli):

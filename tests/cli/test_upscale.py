@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -97,8 +96,8 @@ def test_video_without_the_extra_says_what_to_install(leanpix_cli, monkeypatch):
 
 
 def test_a_plain_picture_loads_no_needless_package():
-    script = "import sys, json; from leanpix import cli; cli.run(['upscale', 'photo.png', '-q']); print(json.dumps([*sys.modules]))"
-    loaded = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    script = "import sys; from leanpix import cli; cli.run(['upscale', 'photo.png', '-q']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert Path("photo_x2.png").exists()
     assert not {"PIL", "av", "rich", "torch", "onnxruntime", "onnx_ir"} & set(loaded)
 

@@ -1,5 +1,7 @@
 """The command line. Each command is a typed function in a module of its name, imported only when called."""
 
+import gc
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -22,6 +24,7 @@ COMMANDS = {
     "export": "Write an SMSR checkpoint as ONNX.",
     "demo": "Upscale a test card, to see that everything works.",
 }
+_QUIET = Parameter(alias="-q", help="Show only errors and what you asked to see.", show_default=False)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -35,13 +38,16 @@ def run(arguments: Sequence[str]) -> int:
         suppress_keyboard_interrupt=False,
     )
     for place, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"leanpix.cli.{name}:command", name=name, help=summary, sort_key=place)
+        # The summary lists a command without importing it, but would hide the docstring in its own --help.
+        app.command(
+            f"leanpix.cli.{name}:command", name=name, help=None if name in arguments else summary, sort_key=place
+        )
     app.register_install_completion_command(help="Set up tab completion for bash, zsh, fish or PowerShell.")
 
     @app.meta.default
     def launch(
         *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
-        quiet: Annotated[bool, Parameter(alias="-q", help="Show only errors and what you asked to see.")] = False,
+        quiet: Annotated[bool, _QUIET] = False,
     ) -> int | None:
         with showing_messages(quiet):
             return app(words, exit_on_error=False, print_error=False)
@@ -54,6 +60,12 @@ def run(arguments: Sequence[str]) -> int:
     except (CycloptsError, UsageError) as error:
         complain(error)
         return 2
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes stdout at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except MemoryError:
+        complain("there is not enough memory")
+        return 1
     except (LeanpixError, OSError) as error:
         complain(error)
         return 1
@@ -64,4 +76,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     """The `leanpix` program."""
-    sys.exit(run(sys.argv[1:]))
+    # Imports make many objects and no garbage: looking for it, on the way and at exit, was 0.16 s of `upscale`.
+    gc.set_threshold(50_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -17,7 +17,7 @@ def command(*, scale: Annotated[Literal[2, 3, 4], Parameter(alias="-s")] = 3) ->
 
     Writes the card, the result, and the result side by side with bicubic into the folder leanpix-demo.
 
-    Examples:
+    For example:
 
     ```
     leanpix demo

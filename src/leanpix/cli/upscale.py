@@ -35,7 +35,7 @@ def command(
     Transparency, depth, profiles, metadata, animation, sound and subtitles are kept. A second run skips what is
     finished.
 
-    Examples:
+    For example:
 
     ```
     leanpix upscale photo.jpg                    # writes photo_x2.jpg

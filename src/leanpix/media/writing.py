@@ -118,7 +118,7 @@ def _sheet(picture: Picture) -> pyvips.Image:
     """All frames, one below the other, as libvips' writers take an animation."""
     first = picture.frames[0]
     if len(picture.frames) == 1:
-        return _described(first)
+        return _with_fields(to_image(first.pixels), {**first.metadata, "loop": 1})  # or a still GIF would loop
     timing = {
         "page-height": first.pixels.shape[0],
         "delay": [frame.delay for frame in picture.frames],
