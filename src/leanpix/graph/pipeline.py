@@ -4,10 +4,11 @@ from dataclasses import replace
 from os import PathLike
 
 from leanpix.graph.lowering import pipeline as lowering
-from leanpix.graph.passes import constants, duplicates, no_ops, reshapes
+from leanpix.graph.passes import constants, duplicates, no_ops, reshapes, slices
 from leanpix.graph.passes.arithmetic import pipeline as arithmetic
-from leanpix.graph.passes.layout.choose import choose_layouts, explain_transposes
+from leanpix.graph.passes.layout.choose import choose_layouts, choose_layouts_through_sums, explain_transposes
 from leanpix.graph.passes.layout.interface import turn_interface
+from leanpix.graph.passes.shuffles.fold import fold_channel_shuffles
 from leanpix.graph.rules import Pass, Runner
 
 
@@ -23,6 +24,7 @@ _SIMPLIFY = [
         constants.take_known_branch,
         constants.measure_before_transpose,
         constants.gather_sizes_once,
+        constants.make_scales_constant,
         no_ops.remove_copies,
         no_ops.remove_neutral_arithmetic,
         no_ops.take_known_side,
@@ -31,6 +33,10 @@ _SIMPLIFY = [
         reshapes.transpose_inside_gemm,
         reshapes.make_shape_constant,
         reshapes.merge_reshapes,
+        reshapes.multiply_without_flattening,
+        slices.rejoin_slices,
+        slices.restack_slices,
+        slices.merge_concats,
     )
 ]
 _UNIT_TRANSPOSES = _sparing(reshapes.reshape_instead_of_transpose)
@@ -69,15 +75,29 @@ def rewrite(runner: Runner, target: str | PathLike[str] | None = None) -> None:
 
 def _improve(runner: Runner) -> None:
     """Layouts and arithmetic in turn, since each opens the way for the other."""
+    stages = arithmetic.passes(runner.context.options)
     for turn in range(_ROUNDS):
-        moved = runner.run([choose_layouts])
-        if moved or turn == 0:
-            clean(runner, _UNIT_TRANSPOSES)
-        elif turn > 1:
+        if not _move_less(runner) and turn > 1:
             return
-        if not sum(runner.run(stage) for stage in arithmetic.passes(runner.context.options)):
+        if not sum(map(runner.run, stages)):
             return
         clean(runner, _UNIT_TRANSPOSES)
+
+
+def _move_less(runner: Runner) -> bool:
+    """Shuffles come twice: a channels-last one can be folded only once it is channels-first."""
+    changed = False
+    for step in (
+        fold_channel_shuffles,
+        choose_layouts,
+        choose_layouts_through_sums,
+        fold_channel_shuffles,
+        _UNIT_TRANSPOSES,
+    ):
+        if runner.run([step]):
+            clean(runner)
+            changed = True
+    return changed
 
 
 def _lower(runner: Runner) -> None:

@@ -60,8 +60,8 @@ class Runner:
         changed = False
         wanted = (step for step in passes if step.name not in self.skipped)
         for local, group in groupby(wanted, key=lambda step: bool(step.op_types)):
-            results = [self._settle(list(group))] if local else [self._apply(step) for step in group]
-            changed |= any(results)
+            steps = list(group)
+            changed |= self._settle(steps) if local else sum(map(self._apply, steps)) > 0
         return changed
 
     def _settle(self, rules: Sequence[Pass]) -> bool:

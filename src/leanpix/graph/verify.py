@@ -1,7 +1,9 @@
 """Do two models give the same outputs? Both run in onnxruntime with its own optimizations off."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +22,9 @@ from leanpix.runtime import Session, open_session
 
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 1e-2
-# Where the original itself moves by d when its input changes in the last bit, a result may differ by this times d.
+# Where rounding alone moves the original's output by d, a result may differ by this times d, up to a limit.
 _SENSITIVITY_MARGIN = 4
+_MOST_EXCUSED = 2e-3
 # The share of elements that may fall on the other side of a tie, in a model with such steps.
 _TIES = 1e-4
 _STEPS = frozenset({"ArgMax", "ArgMin", "Ceil", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less", "LessOrEqual"})
@@ -69,7 +72,6 @@ class Reference:
         self.tolerance = (HALF_TOLERANCE if _has_halves(model) else TOLERANCE) if tolerance is None else tolerance
         self.notes: list[str] = []
         self._trials: list[_Trial] = []
-        self._sensitivity: list[float] | None = None
         try:
             self._inputs = [Input.of(value) for value in model.graph.inputs if not value.is_initializer()]
         except LeanpixError as error:
@@ -188,24 +190,30 @@ class Reference:
         """Why a difference past the tolerance is no fault, if it is none."""
         if self._ties and self._error(index, answers, self._ties) <= self.tolerance:
             return f"differs in under {self._ties:.2%} of its elements, where rounding tips a tie"
-        if self._random and self._drift(0)[index] > self.tolerance:
+        if self._random and self._drift()[index] > self.tolerance:
             return "is random, so only its shape was compared"
-        if error > HALF_TOLERANCE or self.tolerance != TOLERANCE:
-            return None
-        self._sensitivity = self._sensitivity or self._drift(2**-23)
-        if error <= _SENSITIVITY_MARGIN * (moved := self._sensitivity[index]):
-            return (
-                f"is off by {error:.2g}, but the original moves by {moved:.2g} when its input changes in the last bit"
-            )
+        if self.tolerance == TOLERANCE and error <= _MOST_EXCUSED:
+            moved = self._sensitivity[index]
+            if error <= _SENSITIVITY_MARGIN * moved:
+                return f"is off by {error:.2g}, but rounding alone moves the original's by {moved:.2g}"
         return None
 
-    def _drift(self, nudge: float) -> list[float]:
-        """How far each output of the original moves when it runs again, on inputs larger by the share `nudge`."""
-        session, answers = _open(self._source.runnable), []
+    @functools.cached_property
+    def _sensitivity(self) -> list[float]:
+        """How far each output of the original moves with the last bit of its input, or with fused kernels."""
+        drifts = [self._drift(1 + 2**-23), self._drift(1 - 2**-23)]
+        with suppress(CannotRun):
+            drifts.append(self._drift(optimized=True))
+        return [
+            max((drift for drift in each if drift <= _MOST_EXCUSED), default=0) for each in zip(*drifts, strict=True)
+        ]
+
+    def _drift(self, gain: float = 1, optimized: bool = False) -> list[float]:
+        """The error of the original against itself, run again on inputs times `gain`."""
+        session, answers = _open(self._source.runnable, optimized), []
+        # Backwards, because a new session draws the same random numbers in the same order.
         for trial in reversed(self._trials):
-            feed = {
-                k: np.asarray(v * (1 + nudge), v.dtype) if v.dtype.kind == "f" else v for k, v in trial.feed.items()
-            }
+            feed = {k: np.asarray(v * gain, v.dtype) if v.dtype.kind == "f" else v for k, v in trial.feed.items()}
             answers.insert(0, _run(session, self._names, feed))
         return [self._error(index, [answer[index] for answer in answers]) for index in range(len(self._names))]
 
@@ -272,9 +280,9 @@ def _is_whole(value: ir.Value) -> bool:
     return value.dtype is not None and not value.dtype.is_floating_point()
 
 
-def _open(model: Path | bytes) -> Session:
+def _open(model: Path | bytes, optimized: bool = False) -> Session:
     try:
-        return open_session(model)
+        return open_session(model, optimized=optimized)
     except Exception as error:  # onnxruntime's errors have no base class of their own
         raise CannotRun(_plain(error)) from error
 

@@ -9,7 +9,8 @@ from leanpix.graph.evaluate import elements, evaluate, is_deterministic
 from leanpix.graph.rules import ANY, rule
 from leanpix.graph.shapes import SMALL
 from leanpix.graph.summary import nominal_bytes
-from leanpix.graph.values import attribute, constant, dims, is_used, producer, sole_consumer
+from leanpix.graph.symbols import quotient
+from leanpix.graph.values import attribute, constant, dims, is_used, operand, producer, sole_consumer
 
 # How many bytes a folded constant may have beyond those that it was computed from.
 _GROWTH_PER_FOLD = 2**16
@@ -109,3 +110,25 @@ def gather_sizes_once(context: Context, node: ir.Node) -> bool:
         return False
     context.replace(node.outputs[0], Builder(context, node).op("Gather", inner.inputs[0], np.asarray(first[second])))
     return True
+
+
+@rule("Resize")
+def make_scales_constant(context: Context, node: ir.Node) -> bool:
+    """Sizes computed at run time become constant scales, where each is a whole multiple of the size before."""
+    old, new = dims(node.inputs[0]), dims(node.outputs[0])
+    if operand(node, 3) is None or constant(node.inputs[3]) is not None or old is None or new is None:
+        return False
+    ratios = [quotient(after, before) for before, after in zip(old, new, strict=True)]
+    scales = [ratio for ratio in ratios if isinstance(ratio, int)]
+    if (
+        len(scales) < len(ratios)
+        or "axes" in node.attributes
+        or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
+        return False
+    if attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
+        return False
+    context.set_input(node, 2, np.array(scales, np.float32))
+    context.set_input(node, 3, None)
+    node.resize_inputs(3)
+    return context.did("computed shapes made constant")

@@ -38,6 +38,13 @@ def _slices_everything(node: ir.Node) -> bool:
     return _same_shape(node) or (starts is not None and ends is not None and not any(starts) and set(ends) == {END})
 
 
+def _gathers_everything(node: ir.Node) -> bool:
+    indices = constant(node.inputs[1])
+    return (
+        indices is not None and indices.ndim == 1 and _same_shape(node) and indices.tolist() == [*range(len(indices))]
+    )
+
+
 def _all_are(number: int, values: list[float] | None) -> bool:
     return values is not None and len(values) > 0 and all(value == number for value in values)
 
@@ -66,6 +73,7 @@ _COPIES_ITS_INPUT: dict[str, Callable[[ir.Node], bool]] = {
     **dict.fromkeys(("AveragePool", "MaxPool"), _pools_nothing),
     "Cast": lambda node: (x := node.inputs[0]) is not None and x.dtype == attribute(node, "to"),
     "Dropout": _is_inference_dropout,
+    "Gather": _gathers_everything,
     "Identity": lambda node: True,
     "Pad": lambda node: _all_are(0, argument(node, "pads", 1)),
     "Relu": lambda node: producer(node.inputs[0], "Relu") is not None,

@@ -6,7 +6,7 @@ from leanpix.graph.builder import Builder, integers
 from leanpix.graph.context import Context
 from leanpix.graph.rules import rule
 from leanpix.graph.symbols import reshape_target
-from leanpix.graph.values import attribute, constant, dims, producer, rank
+from leanpix.graph.values import attribute, constant, dims, producer, rank, sole_consumer
 
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -96,3 +96,24 @@ def merge_reshapes(context: Context, node: ir.Node) -> bool:
         return False
     context.replace(node.outputs[0], result)
     return context.did("Reshapes merged")
+
+
+@rule("Reshape")
+def multiply_without_flattening(context: Context, node: ir.Node) -> bool:
+    """Reshape(Reshape(x) W) -> x W, where only the leading axes were flattened. TensorFlow writes Dense so."""
+    product = producer(node.inputs[0], "MatMul")
+    flatten = None if product is None else producer(product.inputs[0], *RESHAPES)
+    if product is None or flatten is None or context.options.target or not sole_consumer(node.inputs[0]):
+        return False
+    old, flat, new = dims(flatten.inputs[0]), dims(flatten.outputs[0]), dims(node.outputs[0])
+    matrix = dims(product.inputs[1])
+    if not old or not flat or not new or matrix is None or len(matrix) != 2 or old[-1] != flat[-1]:
+        return False
+    wide = (*old[:-1], matrix[1])
+    target = reshape_target(wide, new)
+    if wide != new and target is None:
+        return False
+    builder = Builder(context, node)
+    result = builder.op("MatMul", flatten.inputs[0], product.inputs[1])
+    context.replace(node.outputs[0], result if wide == new or target is None else builder.reshape(result, target))
+    return context.did("Reshapes around MatMul removed")

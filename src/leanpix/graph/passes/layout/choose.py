@@ -11,7 +11,7 @@ from leanpix.graph.passes.layout.nets import Nets
 from leanpix.graph.passes.layout.operators import BROADCASTING, UNARY
 from leanpix.graph.passes.layout.search import Search
 from leanpix.graph.rules import whole_graph
-from leanpix.graph.values import constant, is_op, is_used, rank
+from leanpix.graph.values import constant, is_op, is_used, nominal_elements, rank
 
 _LETS_ANY_LAYOUT_THROUGH = (
     *UNARY,
@@ -24,6 +24,7 @@ _LETS_ANY_LAYOUT_THROUGH = (
     "Split",
 )
 _LOOK_AROUND = 40
+_LONG_SUM = 4096
 
 
 @whole_graph
@@ -32,9 +33,28 @@ def choose_layouts(context: Context) -> bool:
 
     Transposes that meet are left side by side, for `merge_transposes` to cancel.
     """
+    return _choose(context, held=_long_sums(context))
+
+
+@whole_graph
+def choose_layouts_through_sums(context: Context) -> bool:
+    """The same, with long sums free to move too.
+
+    Adding thousands of floats in another order rounds them differently, by enough to fail verification on a few
+    models. As a pass of its own, this is then all that such a model loses.
+    """
+    return bool(_long_sums(context)) and _choose(context, held=set())
+
+
+def _long_sums(context: Context) -> set[ir.Node]:
+    sums = context.nodes("GlobalAveragePool", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare")
+    return {node for node in sums if nominal_elements(node.inputs[0]) >= _LONG_SUM * nominal_elements(node.outputs[0])}
+
+
+def _choose(context: Context, held: set[ir.Node]) -> bool:
     moved = 0
     for graph in list(context.model.graphs()):
-        nets = Nets(context, graph)
+        nets = Nets(context, graph, held)
         copies = [node.outputs[0] for node in graph if is_op(node, "Transpose") and rank(node.outputs[0])]
         states = Search(nets, "Transpose" in context.options.avoid).run(nets.of(value)[0] for value in copies)
         by_node = {mover.node: mover for mover in states}

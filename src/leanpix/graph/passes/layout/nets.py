@@ -5,7 +5,7 @@ each in some layout. Every layout beyond the first needs a Transpose.
 """
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -48,11 +48,12 @@ class Net:
 class Nets:
     """The nets and movers of one graph, found as they are asked for."""
 
-    def __init__(self, context: Context, graph: ir.Graph) -> None:
+    def __init__(self, context: Context, graph: ir.Graph, held: Iterable[ir.Node] = ()) -> None:
+        """The nodes in `held` keep their layouts."""
         self._context = context
         self._graph = graph
         self._nets: dict[ir.Value, Net] = {}
-        self._movers: dict[ir.Node, Mover | None] = {}
+        self._movers: dict[ir.Node, Mover | None] = dict.fromkeys(held)
         self._ports: dict[Mover, list[tuple[Port, Net, Perm]]] = {}
 
     def strip(self, value: ir.Value, count: int) -> tuple[ir.Value, Perm]:

@@ -1,0 +1,1 @@
+"""Folding channel shuffles into the weights of the Convs around them."""
