@@ -19,8 +19,6 @@ def random_network(**settings):
     """Its mask heads are centred, so that about half of each mask is on."""
     torch.manual_seed(0)
     network = SMSR(Architecture(**{"channels": 16, "modules": 2} | settings)).requires_grad_(False)
-    for index in range(network.architecture.modules * network.architecture.has_mask_heads):
-        module = network.body[index]
-        head = module.tile_mask if network.architecture.tile == 4 else module.spa_mask
-        head[5].bias[-1] -= network(as_batch(noise_picture(32, 32))).logits[index].mean()
+    for _ in range(network.architecture.modules * network.architecture.has_mask_heads):
+        network.shift_masks(-torch.stack(network(as_batch(noise_picture(32, 32))).logits).flatten(1).mean(1))
     return network

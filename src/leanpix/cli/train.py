@@ -1,14 +1,18 @@
 """`leanpix train`."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from leanpix.cli.console import say
-from leanpix.cli.progress import progress
+from leanpix.cli.progress import Bar, progress
 from leanpix.errors import require_extra
+
+if TYPE_CHECKING:
+    from leanpix.smsr.hardware import Hardware
 
 
 @Parameter(name="*", group="Settings (by default, the preset's)")
@@ -31,7 +35,7 @@ class Choices:
     masks
         An ablation. gradient is both, with a fixed spatial mask from image gradients.
     density
-        The share of the spatial masks to keep on.
+        The share of the spatial masks that is on, over the training pictures. With --init, by default as it was.
     sparsity_weight
         The paper's lambda: a fixed price on work, in place of --density.
     teach
@@ -82,6 +86,7 @@ def command(
     *,
     output: Annotated[Path, Parameter(alias="-o")],
     resume: bool = False,
+    every_model: Annotated[bool, Parameter(name="--all")] = False,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     compiled: Annotated[bool | None, Parameter(name="--compile", negative="--no-compile")] = None,
     choices: Choices | None = None,
@@ -91,7 +96,7 @@ def command(
     ```
     leanpix train photos -o runs/mine --init lite --minutes 30
     leanpix train photos -o runs/mine --resume
-    torchrun --nproc-per-node 4 -m leanpix train photos -o runs/base --preset base
+    torchrun --nproc-per-node 4 -m leanpix train photos -o runs --all --resume
     ```
 
     Parameters
@@ -102,25 +107,37 @@ def command(
         The run folder: settings, log, curves, checkpoints and, at the end, model.onnx.
     resume
         Go on with the run in that folder, if there is one.
+    every_model
+        Train base and lite at x2, x3 and x4, each in a subfolder. --minutes is then for all six together.
     device
         auto takes a GPU where there is one.
     compiled
         Use torch.compile. By default only on a GPU.
     """
     require_extra("train", "training", "torch", "safetensors", "matplotlib")
-    from leanpix.smsr.run_folder import EXPORT, Row
-    from leanpix.smsr.training import train
+    from leanpix.smsr.family import family
+    from leanpix.smsr.hardware import open_hardware
 
     chosen = {name: value for name, value in asdict(choices or Choices()).items() if value is not None}
-    with progress("training", total=1) as bar:
+    runs = family(output, chosen) if every_model else {output: chosen}
+    with open_hardware(device, compiled) as hardware:
+        for folder, own_choices in runs.items():
+            _train(hardware, pictures, folder, resume, own_choices)
+
+
+def _train(hardware: "Hardware", pictures: Path, folder: Path, resume: bool, choices: dict[str, Any]) -> None:
+    from leanpix.smsr.run_folder import EXPORT, Row
+    from leanpix.smsr.training import train_on
+
+    with progress(folder.name, total=1) if hardware.rank == 0 else nullcontext(Bar()) as bar:
 
         def report(done: float, row: Row) -> None:
             bar.update(done, text=f"loss {row.loss:.3f}  {row.psnr:.2f} dB  density {row.density:.0%}")
 
-        log = train(pictures, output, resume=resume, device=device, compiled=compiled, report=report, **chosen)
+        log = train_on(hardware, pictures, folder, resume, report, choices)
     if log:
         first, last = log[0], log[-1]
         say(
-            f"{output / EXPORT}: {last.step} steps took the held-out pictures "
+            f"{folder / EXPORT}: {last.step} steps took the held-out pictures "
             f"from {first.psnr:.3f} to {last.psnr:.3f} dB, with {last.density:.0%} of the masks on"
         )

@@ -48,5 +48,5 @@ def _cubic(distance: np.ndarray) -> np.ndarray:
 
 def _filter_rows(planes: Any, taps: np.ndarray, stride: int) -> Any:
     stop = planes.shape[-2] - len(taps) + 1
-    total = sum(tap * planes[..., at : at + stop : stride, :] for at, tap in enumerate(taps.tolist()) if tap)
+    total: Any = sum(tap * planes[..., at : at + stop : stride, :] for at, tap in enumerate(taps.tolist()) if tap)
     return ((total + 0.5) // 1).clip(0, 255)

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from leanpix.errors import LeanpixError
 from leanpix.smsr.architecture import GRADIENT_KERNEL, LAYERS, TILE, Architecture
 from leanpix.smsr.builder import Builder
-from leanpix.smsr.checkpoint import FORMAT, Checkpoint, check_format
+from leanpix.smsr.checkpoint import FORMAT, Checkpoint, Weights, check_format
 
 METADATA_KEY = "leanpix.smsr"
 # The network works in 0..255 and the file in 0..1: these weights take the factor.
@@ -25,7 +25,10 @@ _RANGE_FACTORS = {"head.0.weight": 255.0, "tail.0.weight": 1 / 255, "tail.0.bias
 
 def export(checkpoint: Checkpoint) -> onnx.ModelProto:
     """The ONNX model of a checkpoint. Its metadata records the settings, each layer's dense channels, and training."""
+    shape = checkpoint.architecture
     try:
+        if checkpoint.weights["tail.0.weight"].shape[:2] != (3 * shape.scale**2, shape.channels):
+            raise KeyError("tail.0.weight")
         exporter = _Exporter(checkpoint)
         model = exporter.build()
         onnx.checker.check_model(model, full_check=True)
@@ -33,7 +36,7 @@ def export(checkpoint: Checkpoint) -> onnx.ModelProto:
         raise LeanpixError(f"the checkpoint's weights do not fit its settings ({error})") from error
     record = {
         "format": FORMAT,
-        "architecture": asdict(checkpoint.architecture),
+        "architecture": asdict(shape),
         "dense_channels": exporter.dense.sum(axis=2).tolist(),
         "training": checkpoint.training,
     }
@@ -77,7 +80,9 @@ class _Exporter:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.architecture = checkpoint.architecture
-        self.weights = {key: weight * _RANGE_FACTORS.get(key, 1.0) for key, weight in checkpoint.weights.items()}
+        self.weights: Weights = {
+            key: weight * _RANGE_FACTORS.get(key, 1.0) for key, weight in checkpoint.weights.items()
+        }
         self.dense = dense_masks(checkpoint)
         self.graph = Builder()
 
@@ -150,7 +155,8 @@ class _Exporter:
 
     def module(self, index: int, features: str, mask: str | None) -> str:
         graph, name, channels = self.graph, f"body.{index}", self.architecture.channels
-        outputs, columns = [features], []
+        outputs = [features]
+        columns: list[int] = []
         order_in, dense_in = np.arange(channels), np.ones(channels, bool)
         for layer in range(LAYERS):
             key, dense = f"{name}.body.body.{layer}", self.dense[index, layer]

@@ -18,6 +18,7 @@ class Hardware:
     """One process's view. Rank 0 alone validates, reports and saves."""
 
     device: torch.device
+    compiled: bool
     rank: int = 0
     processes: int = 1
 
@@ -28,11 +29,12 @@ class Hardware:
             return torch.cuda.is_bf16_supported(including_emulation=False)
         return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
-    def wrap(self, module: nn.Module, compiled: bool | None) -> nn.Module:
-        """`module` as it should be called: averaging gradients between processes, and by default compiled on a GPU."""
+    def wrap(self, module: nn.Module) -> nn.Module:
+        """`module` as it should be called: compiled if wanted, and averaging gradients between processes."""
         if self.processes > 1:
             module = nn.parallel.DistributedDataParallel(module)
-        if self.device.type == "cuda" if compiled is None else compiled:
+        if self.compiled:
+            torch.compiler.reset()  # earlier runs' graphs would count against the limit on recompiling
             module.compile(dynamic=False)
         return module
 
@@ -45,6 +47,13 @@ class Hardware:
         if self.processes > 1:
             distributed.all_reduce(torch.zeros(()))
 
+    def average(self, values: torch.Tensor) -> torch.Tensor:
+        """The mean of each process's `values`, which stay on the device."""
+        share = values / self.processes
+        if self.processes > 1:
+            distributed.all_reduce(share)
+        return share
+
     def agree(self, value: float) -> float:
         """Rank 0's value. It travels between the CPUs, so no GPU waits for it."""
         if self.processes == 1:
@@ -55,8 +64,8 @@ class Hardware:
 
 
 @contextmanager
-def open_hardware(wanted: Device) -> Iterator[Hardware]:
-    """Pick the device, and under torchrun join the other processes."""
+def open_hardware(wanted: Device, compiled: bool | None = None) -> Iterator[Hardware]:
+    """Pick the device, and under torchrun join the other processes. By default only a GPU compiles."""
     if wanted == "cuda" and not torch.cuda.is_available():
         raise LeanpixError("--device cuda: PyTorch finds no CUDA GPU; check the driver and the PyTorch build")
     device = torch.device("cpu")
@@ -64,11 +73,12 @@ def open_hardware(wanted: Device) -> Iterator[Hardware]:
         device = torch.device("cuda", distributed.get_node_local_rank(fallback_rank=0))
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
+    compiled = device.type == "cuda" if compiled is None else compiled
     if not distributed.is_torchelastic_launched():
-        yield Hardware(device)
+        yield Hardware(device, compiled)
         return
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Hardware(device, distributed.get_rank(), distributed.get_world_size())
+        yield Hardware(device, compiled, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()

@@ -27,6 +27,17 @@ def gumbel_softmax(logits: Tensor, temperature: Tensor) -> Tensor:
     return torch.sigmoid((logits.float() + noise) / temperature)
 
 
+def competing_sample(logits: Tensor, temperature: Tensor) -> Tensor:
+    """The same sample, with a gradient that can move the mask but not grow or shrink it.
+
+    A tile is on with probability sigmoid(logit), so a change of the logits adds sum(slope * change) tiles. Taking
+    that part out of the gradient charges each tile the mean gain of the undecided ones: a price that needs no tuning.
+    """
+    slopes = (torch.sigmoid(logits) * torch.sigmoid(-logits)).detach()
+    growth = (slopes * logits).sum() / (slopes.sum() + 1e-12)
+    return gumbel_softmax(logits - (growth - growth.detach()), temperature)
+
+
 @dataclass(frozen=True)
 class Sampler:
     """How one forward pass turns spatial and channel logits into masks. The default is inference."""

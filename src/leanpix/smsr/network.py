@@ -180,6 +180,13 @@ class SMSR(nn.Module):
         image = detail.float() + functional.interpolate(low, scale_factor=scale, mode="bicubic")
         return Output(image[..., : height * scale, : width * scale], masks, logits, torch.stack(terms).mean())
 
+    @torch.no_grad()
+    def shift_masks(self, amounts: Tensor) -> None:
+        """Add to each module's spatial logits: more of its mask is then on, or less if its amount is negative."""
+        biases = (bias for key, bias in self.named_parameters() if key.endswith("_mask.5.bias"))
+        for bias, amount in zip(biases, amounts, strict=True):
+            bias[-1].add_(amount)
+
     def _fixed_mask(self, centred: Tensor) -> Tensor | None:
         """The spatial mask of the ablations that do not predict one."""
         architecture, tile = self.architecture, self.architecture.tile

@@ -1,11 +1,12 @@
 """The loss: how wrong the picture is, plus what the masks cost.
 
-Learnt masks are Gumbel softmax samples, and pay a price for each feature that they compute. The paper fixes that
-price (lambda). Given a density to reach, a controller steers it instead, below zero if too little is on, so that
-masks cannot die before the layers behind them are of use. Taught masks are hard, and their heads learn by
-cross-entropy to predict where bicubic's error is high.
+Learnt masks are Gumbel softmax samples. In the paper they pay a fixed price, lambda, for each feature that they
+compute. Given a density instead, tiles compete for their places (`masks.competing_sample`), and after each step the
+heads' biases move so that the density holds: no mask can die before the layers behind it are of use.
+Taught masks are hard, and their heads learn by cross-entropy to predict where bicubic's error is high.
 """
 
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -14,75 +15,76 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leanpix.quality.metrics import LUMA_WEIGHTS
-from leanpix.smsr.masks import Sampler, argmax, gumbel_softmax
-from leanpix.smsr.network import SMSR
+from leanpix.smsr.masks import INFERENCE, Decide, Sampler, argmax, competing_sample, gumbel_softmax
+from leanpix.smsr.network import SMSR, Output
 from leanpix.smsr.recipe import Recipe
 
-# The controller reads the density of about 20 batches: one batch's says more of its pictures than of the masks.
-_SMOOTHING, _PROPORTIONAL, _INTEGRAL = 0.05, 1.5, 0.01
 _TEACHING_WEIGHT = 0.2
-_TAUGHT_SPREAD = 0.1  # the first module is taught this much more density than the mean, the last this much less
 
 
 class Losses(NamedTuple):
-    """Scalars of one batch."""
+    """Of one batch."""
 
     total: Tensor
     picture: Tensor  # in grey levels
-    density: Tensor  # of the spatial masks, as inference would decide them
+    excess: Tensor | None  # per module, what to take off its logits for this batch to have the wanted density
 
 
 class Objective(nn.Module):
-    """A network with its loss. The buffers are what the loss remembers; DDP copies them from the first process."""
+    """A network with its loss. `densities` and `thresholds` have one entry per module."""
 
-    price: Tensor
-    usual_density: Tensor
+    densities: Tensor
     thresholds: Tensor
     luma: Tensor
 
     def __init__(self, network: SMSR, recipe: Recipe, mixed_precision: bool) -> None:
         super().__init__()
         self.network, self.recipe, self.mixed_precision = network, recipe, mixed_precision
-        self.density = recipe.density if network.architecture.has_mask_heads else None
-        self.register_buffer("price", torch.tensor(recipe.sparsity_weight))
-        self.register_buffer("usual_density", torch.tensor(self.density or 0.0))
-        self.register_buffer("thresholds", torch.zeros(network.architecture.modules, 1, 1))
+        self.steered = recipe.density is not None and network.architecture.has_mask_heads
+        modules, density = network.architecture.modules, recipe.density if isinstance(recipe.density, float) else 0.0
+        self.register_buffer("densities", torch.full((modules,), density))
+        self.register_buffer("thresholds", torch.zeros(modules))
         self.register_buffer("luma", torch.tensor(LUMA_WEIGHTS).view(3, 1, 1) / sum(LUMA_WEIGHTS), persistent=False)
 
     def forward(self, low: Tensor, high: Tensor, temperature: Tensor, weight: Tensor, teaching: bool) -> Losses:
         """The losses on (N, 3, H, W) patches in 0..255, with `weight` as the paper's lambda."""
-        teaching = teaching and self.density is not None
-        sample = partial(gumbel_softmax, temperature=temperature)
-        sampler = Sampler(argmax if teaching else sample, sample, detach_heads=self.recipe.method == "fast")
-        with torch.autocast(low.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            output = self.network(low, sampler)
+        spatial: Decide = partial(gumbel_softmax, temperature=temperature)
+        channel = spatial
+        if self.steered:
+            spatial = argmax if teaching else partial(competing_sample, temperature=temperature)
+        output = self._run(low, Sampler(spatial, channel, detach_heads=self.recipe.method == "fast"))
         picture = self._picture_loss(output.image - high)
+        total = picture + weight * output.sparsity_term
+        if not self.steered:
+            return Losses(total, picture.detach(), None)
+        logits = torch.stack(output.logits).flatten(1)
         if teaching:
-            hard_tiles = (self._bicubic_error(low, high) > self.thresholds).float()
-            cost = _TEACHING_WEIGHT * functional.binary_cross_entropy_with_logits(
-                torch.cat(output.logits, 1), hard_tiles
-            )
-        elif self.density is not None:
-            cost = (self.price + _PROPORTIONAL * (self.usual_density - self.density)) * output.sparsity_term
-        else:
-            cost = weight * output.sparsity_term
-        decided = argmax(torch.stack(output.logits)) if output.logits else output.masks[0]
-        return Losses(picture + cost, picture.detach(), decided.mean())
+            hard_tiles = (self._bicubic_error(low, high) > self.thresholds[:, None]).float()
+            total = total + _TEACHING_WEIGHT * functional.binary_cross_entropy_with_logits(logits, hard_tiles)
+        return Losses(total, picture.detach(), self._levels(logits.detach()))
 
-    def steer(self, density: Tensor, teaching: bool) -> None:
-        """Move the price after a step, by how far the masks are from the wanted density."""
-        if self.density is not None:
-            self.usual_density.lerp_(density, _SMOOTHING)
-            if not teaching:
-                self.price.add_(self.usual_density - self.density, alpha=_INTEGRAL)
+    @torch.no_grad()
+    def calibrate(self, batches: list[tuple[Tensor, Tensor]]) -> None:
+        """Measure the densities to keep, and the error of bicubic above which lies each module's share of tiles."""
+        if self.recipe.density == "keep":
+            masks = torch.cat([torch.stack(self._run(low).masks).flatten(1) for low, _ in batches], 1)
+            self.densities.copy_(masks.mean(1))
+        errors = torch.cat([self._bicubic_error(*batch) for batch in batches])
+        self.thresholds.copy_(self._levels(errors.expand(len(self.densities), -1)))
 
-    def set_thresholds(self, batches: list[tuple[Tensor, Tensor]]) -> None:
-        """Find, for each module, the error of bicubic above which lies its share of these batches' tiles."""
-        if self.density is not None:
-            errors = torch.cat([self._bicubic_error(*batch).flatten() for batch in batches]).sort().values
-            modules = len(self.thresholds)
-            shares = self.density + _TAUGHT_SPREAD * torch.linspace(1, -1, modules) * (modules > 1)
-            self.thresholds.copy_(errors[((1 - shares.clamp(0, 1)) * (len(errors) - 1)).long()].view(-1, 1, 1))
+    def steer(self, excess: Tensor, done: float) -> None:
+        """Answer a batch's `excess`. One batch says more of its pictures than of the masks, so only in small part."""
+        self.network.shift_masks(-excess * (0.1 * (1 - done) + 0.005))
+
+    def _levels(self, values: Tensor) -> Tensor:
+        """For each module's row of `values`, the level that its density's share of them lies above."""
+        count = values.shape[1]
+        places = ((1 - self.densities) * count).long().clamp(max=count - 1)
+        return values.sort().values.gather(1, places[:, None])[:, 0]
+
+    def _run(self, low: Tensor, sampler: Sampler = INFERENCE) -> Output:
+        with torch.autocast(low.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
+            return self.network(low, sampler)
 
     def _picture_loss(self, error: Tensor) -> Tensor:
         if self.recipe.method == "paper":
@@ -94,4 +96,4 @@ class Objective(nn.Module):
     def _bicubic_error(self, low: Tensor, high: Tensor) -> Tensor:
         architecture = self.network.architecture
         error = functional.interpolate(low, scale_factor=architecture.scale, mode="bicubic") - high
-        return functional.avg_pool2d(error.square().mean(1, keepdim=True), architecture.tile * architecture.scale)
+        return functional.avg_pool2d(error.square().mean(1), architecture.tile * architecture.scale).flatten()

@@ -81,7 +81,8 @@ class Patches:
 
     def _fill(self, number: int) -> _Pool:
         order = np.random.default_rng([self._recipe.seed, self._rank, number]).permutation(self._indices)
-        pixels, used, layout, is_everything = np.empty((self._capacity, 3), np.uint8), 0, {}, True
+        pixels, used, is_everything = np.empty((self._capacity, 3), np.uint8), 0, True
+        layout: dict[int, tuple[int, int, int]] = {}
         for index, picture in self._library.read(order.tolist()):
             height, width, _ = picture.shape
             if not layout and height * width > len(pixels):  # a pool holds one picture at least

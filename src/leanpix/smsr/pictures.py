@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO, cast
 
 import numpy as np
 
 from leanpix.errors import LeanpixError
 from leanpix.media.images import SUFFIXES, find_pictures, read_rgb
+from leanpix.smsr.run_folder import is_curves
 
 _LOG = logging.getLogger("leanpix")
 _PACKED_TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -36,8 +38,8 @@ class Source:
             return read_rgb(file.read(self.size))
 
 
-def find_sources(folder: Path, scratch: Path, exclude: Path) -> list[Source]:
-    """Every picture under `folder` (or in one tar file) but not under `exclude`: loose ones by name, then tars.
+def find_sources(folder: Path, scratch: Path) -> list[Source]:
+    """Every picture under `folder` (or in one tar file), but for runs' curves: loose ones by name, then tars.
 
     A compressed tar cannot be read out of order, so it is unpacked into the folder `scratch`.
     """
@@ -46,8 +48,7 @@ def find_sources(folder: Path, scratch: Path, exclude: Path) -> list[Source]:
     candidates = sorted(folder.rglob("*")) if folder.is_dir() else [folder]
     tars = [path for path in candidates if path.name.lower().endswith(_TAR_SUFFIXES) and path.name[0] != "."]
     loose = find_pictures(folder) if folder.is_dir() else []
-    excluded = exclude.resolve()
-    sources = [Source(str(path), path) for path in loose if excluded not in path.resolve().parents]
+    sources = [Source(str(path), path) for path in loose if not is_curves(path)]
     for index, path in enumerate(tars):
         try:
             for source in _members(path, scratch / f"{index}.tar"):
@@ -63,9 +64,9 @@ def _members(path: Path, unpacked: Path) -> Iterator[Source]:
     plain = path
     if path.name.lower().endswith(_PACKED_TAR_SUFFIXES):
         with tarfile.open(path) as archive, unpacked.open("wb") as copy:
-            assert archive.fileobj
-            archive.fileobj.seek(0)
-            shutil.copyfileobj(archive.fileobj, copy)
+            stream = cast(BinaryIO, archive.fileobj)
+            stream.seek(0)
+            shutil.copyfileobj(stream, copy)
         plain = unpacked
     with tarfile.open(plain, "r:") as archive:
         for member in archive:

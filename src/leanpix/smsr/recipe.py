@@ -25,8 +25,8 @@ class Recipe:
     batch: int = 16  # per process
     patch: int = 96  # at low resolution
     learning_rate: float = 2e-4
-    sparsity_weight: float = 0.1  # the paper's lambda; where `density` is given, only its starting value
-    density: float | None = None  # the share of the spatial masks that is to be on
+    sparsity_weight: float = 0.1  # the paper's lambda; where `density` is given, it bears on channel masks alone
+    density: float | Literal["keep"] | None = None  # share of the spatial masks that is on; "keep": as at the start
     teach: float = 0.0  # share of the run, from its start, in which masks are taught from bicubic's error
     hold_out: int = 48  # most pictures to validate on
     memory: float = 4.0  # GB of decoded pictures per process
@@ -36,7 +36,12 @@ class Recipe:
         for name in ("steps", "minutes", "batch", "patch", "learning_rate", "hold_out", "memory"):
             _require(name, value := getattr(self, name), value is None or 0 < value < math.inf, "above 0")
         _require("patch", self.patch, self.patch % TILE == 0, f"a multiple of {TILE}")
-        _require("density", self.density, self.density is None or 0 < self.density < 1, "between 0 and 1")
+        _require(
+            "density",
+            self.density,
+            not isinstance(self.density, float | int) or 0 < self.density < 1,
+            "between 0 and 1",
+        )
         _require("teach", self.teach, 0 <= self.teach <= 1, "from 0 to 1")
         _require("teach", self.teach, self.teach == 0 or self.density is not None, "0 unless --density is given")
         _require("sparsity_weight", self.sparsity_weight, 0 <= self.sparsity_weight < math.inf, "0 or more")
@@ -58,7 +63,7 @@ class Preset(NamedTuple):
 _LITE = Architecture(
     channels=32, modules=3, tile=TILE, attention=False, dense_channels=(8, 0, 0, 0), mean=(112.0, 112.0, 112.0)
 )
-_FAST = Recipe(method="fast", steps=200_000, patch=48, learning_rate=4e-3, density=0.6, teach=0.3)
+_FAST = Recipe(method="fast", steps=200_000, patch=48, learning_rate=4e-3, density=0.55, teach=0.3)
 PRESETS = {
     "paper": Preset(Architecture(), Recipe()),
     "base": Preset(

@@ -48,6 +48,11 @@ class Position:
     log: list[Row] = field(default_factory=list)
 
 
+def is_curves(path: Path) -> bool:
+    """Whether a picture is the one that a run drew."""
+    return path.name == CURVES and path.with_name(SETTINGS).exists()
+
+
 def read_settings(folder: Path) -> Settings:
     """The settings that a run was started with."""
     path = folder / SETTINGS

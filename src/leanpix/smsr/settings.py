@@ -61,8 +61,9 @@ def choose(preset: str | None = None, init: str | Path | None = None, **choices:
             "leave out --preset and --channels to keep the checkpoint's network"
         )
     if start and recipe.method == "fast":
-        teach = 0.0 if start.has_mask_heads else recipe.teach
-        recipe = replace(recipe, learning_rate=recipe.learning_rate * _TRAINED_RATE, teach=teach)
+        recipe = replace(recipe, learning_rate=recipe.learning_rate * _TRAINED_RATE)
+        if start.has_mask_heads and start.tile == architecture.tile:
+            recipe = replace(recipe, density="keep", teach=0.0)
     if "sparsity_weight" in choices and "density" not in choices:
         recipe = replace(recipe, density=None, teach=0.0)
     return Settings(name, architecture, replace(recipe, **choices), str(init) if init else None)

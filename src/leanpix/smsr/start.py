@@ -13,7 +13,8 @@ from leanpix.smsr.recipe import Recipe
 from leanpix.smsr.soap import Soap
 
 # Pixels spread over about 64 levels and the detail that is added to them over 16, while features stay near 1.
-_PACES = {"head.0.weight": 1 / 64, "tail.0.weight": 16.0, "tail.0.bias": 16.0}
+# Channel logits must travel several units. A pace goes by the end of a weight's name.
+_PACES = {"head.0.weight": 1 / 64, "tail.0.weight": 16.0, "tail.0.bias": 16.0, "body.ch_mask": 10.0}
 
 
 def initial_network(architecture: Architecture, recipe: Recipe, start: Checkpoint | None) -> SMSR:
@@ -32,7 +33,11 @@ def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """Its learning rate is left for the schedule to set."""
     if recipe.method == "paper":
         return torch.optim.Adam(network.parameters(), betas=(0.9, 0.999), fused=True)
-    return Soap((parameter, _PACES.get(key, 1.0)) for key, parameter in network.named_parameters())
+    return Soap((parameter, _pace(key)) for key, parameter in network.named_parameters())
+
+
+def _pace(key: str) -> float:
+    return next((pace for ending, pace in _PACES.items() if key.endswith(ending)), 1.0)
 
 
 def _begin_as_bicubic(weights: dict[str, Tensor]) -> None:

@@ -30,7 +30,7 @@ from leanpix.smsr.validation import Validation
 _LOG = logging.getLogger("leanpix")
 _REPORT_SECONDS = 0.5  # reading the loss makes the host wait for a GPU
 _MOST_SAVES = 200  # and one every five minutes, in a run so long that this is more
-_THRESHOLD_BATCHES = 32
+_CALIBRATION_BATCHES = 32
 
 Report = Callable[[float, Row], None]
 
@@ -49,11 +49,20 @@ def train(
 
     `choices` are those of `settings.choose`. `report` is told the share that is done, about twice a second.
     """
-    began = time.monotonic()
-    with open_hardware(device) as hardware, TemporaryDirectory(prefix="leanpix-") as scratch:
-        settings = _settings_for(pictures, folder, resume, choices)
-        recipe, scale, leads = settings.recipe, settings.architecture.scale, hardware.rank == 0
-        sources = find_sources(pictures, Path(scratch), exclude=folder)
+    with open_hardware(device, compiled) as hardware:
+        return train_on(hardware, pictures, folder, resume, report, choices)
+
+
+def train_on(
+    hardware: Hardware, pictures: Path, folder: Path, resume: bool, report: Report, choices: dict[str, Any]
+) -> list[Row] | None:
+    """`train`, on hardware that is already open."""
+    began, leads = time.monotonic(), hardware.rank == 0
+    hardware.wait_for_all()  # the run may start from one that the first process is still writing
+    settings = _settings_for(pictures, folder, resume, choices)
+    recipe, scale = settings.recipe, settings.architecture.scale
+    with TemporaryDirectory(prefix="leanpix-") as scratch:
+        sources = find_sources(pictures, Path(scratch))
         library = Library(sources, cut_side(recipe.patch, scale), torch.get_num_threads(), warn=leads)
         validation = Validation(library, recipe.hold_out, scale)
         patches = Patches(library, validation.training_indices, recipe, scale, hardware.device, hardware.rank)
@@ -62,8 +71,8 @@ def train(
             hardware.wait_for_all()  # nobody may find the files that the first process is about to write
             if leads:
                 run.open_folder({"pictures": str(pictures), "held_out": validation.names})
-            run.loop(compiled, report)
-        return run.position.log if leads else None
+            run.loop(report)
+    return run.position.log if leads else None
 
 
 def _settings_for(pictures: Path, folder: Path, resume: bool, choices: dict[str, Any]) -> Settings:
@@ -108,8 +117,8 @@ class Run:
         self.save_seconds = 0.0
         if self.position.done < 1:
             patches.prepare(self.position.step)
-        if not resumed:
-            self.objective.set_thresholds([patches.draw() for _ in range(_THRESHOLD_BATCHES)])
+        if self.objective.steered and not resumed:
+            self.objective.calibrate([patches.draw() for _ in range(_CALIBRATION_BATCHES)])
 
     def open_folder(self, about: dict[str, Any]) -> None:
         """Record a new run and its starting point, or clear away what a kill left half written."""
@@ -125,10 +134,10 @@ class Run:
         _LOG.info("training on %d pictures; on the %d held out, bicubic scores %.2f dB", *counts, bicubic)
         self.save()
 
-    def loop(self, compiled: bool | None, report: Report) -> None:
+    def loop(self, report: Report) -> None:
         """Take the steps that are left."""
         position, leads = self.position, self.hardware.rank == 0
-        model = self.hardware.wrap(self.objective, compiled)
+        model = self.hardware.wrap(self.objective)
         reported = 0.0
         while position.done < 1:
             self.step(model)
@@ -158,7 +167,8 @@ class Run:
             group["lr"] = moment.learning_rate
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.objective.steer(losses.density, moment.teaching)
+        if losses.excess is not None:
+            self.objective.steer(self.hardware.average(losses.excess), position.done)
         self.losses[0] += losses.picture
         self.losses[1] += 1
 
