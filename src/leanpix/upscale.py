@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from leanpix.batch.run import Outcome
 
 _DEFAULT_SCALE = 2
+_GPU_CALLERS = 3  # one picture going up, one being computed, one coming down
 
 
 class Upscaler:
@@ -29,7 +30,7 @@ class Upscaler:
     Args:
         model: The name of a shipped model, or the path of an ONNX file or a checkpoint. None is the default model.
         scale: From 1 to 64, whole or not. None is a model file's own scale, and 2 for a shipped model.
-        device: "cpu", "cuda", or "auto" for a GPU if there is one.
+        device: "cpu", "cuda", or "auto" to leave the choice to leanpix.
         threads: How many CPU threads the engine uses. None is one for each core.
     """
 
@@ -42,9 +43,9 @@ class Upscaler:
     ) -> None:
         if scale is not None:
             sizing.check_scale(scale)
-        if threads is not None and threads < 1:
-            raise UsageError(f"threads must be 1 or more, not {threads}")
         self._device, self._threads = device, threads
+        self.callers = _GPU_CALLERS if device == "cuda" else 1
+        """How many threads must call it at once to keep the device busy."""
         self._lock = threading.Lock()
         self._engines: dict[int, Engine] = {}
         name = models.DEFAULT if model is None else model
@@ -93,6 +94,8 @@ class Upscaler:
 
     def to_size(self, pixels: np.ndarray, size: Size) -> np.ndarray:
         """Bring HWC uint8, uint16 or float32 to exactly `size`: passes of the network, then a resize for the rest."""
+        if pixels.dtype == np.float32 and not np.isfinite([pixels.min(), pixels.max()]).all():
+            raise UsageError("the picture holds NaN or infinity; replace those values first")
         result = pixels
         for step in self._passes(size_of(pixels), size):
             result = channels.enlarge(result, self.engine(step))
@@ -143,6 +146,4 @@ def _checked(image: np.ndarray) -> np.ndarray:
         pixels = np.ascontiguousarray(image, image.dtype.newbyteorder("="))
     else:
         raise UsageError(f"expected uint8, uint16 or floats from 0 to 1, not {image.dtype}")
-    if image.dtype.kind == "f" and not np.isfinite([pixels.min(), pixels.max()]).all():
-        raise UsageError("the picture holds NaN or infinity; replace those values first")
     return np.atleast_3d(pixels)

@@ -126,6 +126,12 @@ def test_bad_files_do_not_stop_the_rest(upscaler):
     assert listing("out") == ["in/a.png", "in/z.png"]
 
 
+def test_a_place_that_cannot_be_written_is_refused_before_any_work(upscaler, monkeypatch):
+    make("a.png")
+    monkeypatch.setattr(upscaler, "to_size", None)
+    assert "cannot write into" in upscaler.files("a.png", output="a.png/b.png")[0].problem
+
+
 def test_video_goes_through_with_pictures_and_is_skipped_when_finished(upscaler):
     make("in/a.png")
     clips.write_clip("in/b.mp4", sounds=["eng"], prepare=lambda video: video.set_display_rotation(90))

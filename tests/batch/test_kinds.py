@@ -50,7 +50,7 @@ def test_grey_stays_grey(through, mode, name):
     assert difference(result, source) < 6
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp", "a.gif", "palette.png", "key.png"])
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp", "a.gif", "a.bmp", "palette.png", "key.png"])
 def test_transparency_survives_without_a_fringe(through, name):
     sticker, options = Image.fromarray(samples.sticker()), {"lossless": True, "exact": True}
     if name == "palette.png":

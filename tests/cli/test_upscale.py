@@ -69,6 +69,7 @@ def test_a_bad_file_gets_one_line_and_leaves_nothing(leanpix_cli, content):
         ("photo.png --format wepb", "Did you mean 'webp'?"),
         ("photo.png -o out.pgn", "Did you mean '.png'?"),
         ("photo.png -o out.png --format jpg", "disagrees"),
+        ("photo.png --format mkv", "no format for pictures"),
         ("photo.png --quality 0", "from 1 to 100"),
         ("photo.png --threads 0", "threads"),
         ("photo.png -o photo.png", "would replace the input"),

@@ -43,11 +43,14 @@ def test_a_file_cut_anywhere_fails_or_has_lost_nothing(format, options, capfd, r
     assert not recwarn
 
 
-def test_a_jpeg_with_a_hole_fails_but_one_with_stray_bytes_is_read():
-    data = encoded("JPEG", quality=95)
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_with_a_hole_fails_but_one_with_stray_bytes_is_read(options, capfd):
+    data = encoded("JPEG", quality=95, **options)
+    for stray in (data.replace(b"\xff\xda", b"\0\0\0\xff\xda"), data[:-2] + bytes(99) + data[-2:]):
+        assert np.array_equal(images.read_rgb(stray), images.read_rgb(data))
     with pytest.raises(LeanpixError, match="damaged"):
-        read_picture(data[:-150] + data[-2:])
-    assert np.array_equal(images.read_rgb(data.replace(b"\xff\xda", b"\0\0\0\xff\xda")), images.read_rgb(data))
+        read_picture(data[:-100] + data[-2:])
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,10 @@ def test_cmyk_with_a_profile_is_converted_through_it():
     frame = read_picture(colours.icc_transform("cmyk", input_profile="srgb").tiffsave_buffer()).frames[0]
     assert samples.difference(Image.fromarray(frame.pixels), samples.photo()) < 12
     assert "icc-profile-data" not in frame.metadata
+
+
+def test_an_animated_avif_gives_all_its_frames():
+    assert len(read_picture(encoded("AVIF", **ANIMATED)).frames) == 3
 
 
 def test_the_still_before_an_animated_png_is_no_frame():

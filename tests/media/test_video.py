@@ -32,6 +32,7 @@ def test_uneven_frames_two_sounds_and_subtitles_are_kept(tmp_path, suffix, subti
     assert clips.other_tracks(result) == clips.other_tracks(source)
     with av.open(str(result)) as container:
         assert container.metadata["title"] == "A test"
+        assert container.duration == pytest.approx(1_133_000, abs=1000)
 
 
 @pytest.mark.parametrize("seed", range(6))

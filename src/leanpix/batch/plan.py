@@ -74,6 +74,12 @@ def plan(sources: Sequence[Path], output: str | Path | None, label: str, setting
             result.jobs.append(_named_job(source, place, settings))
         else:
             result.jobs.append(Job(source, with_ending(place / source.name, _suffix(source, settings))))
+    if (
+        settings.suffix
+        and result.jobs
+        and all(job.is_video != (settings.suffix in video.CONTAINERS) for job in result.jobs)
+    ):
+        raise UsageError(f"{settings.format} is no format for {'video' if result.jobs[0].is_video else 'pictures'}")
     result.jobs = _without_own_results(result.jobs)
     refuse_overwrite([job.wanted for job in result.jobs], [job.source for job in result.jobs])
     return result

@@ -72,7 +72,9 @@ class Run:
             self._record(Outcome(source, "failed", problem=problem))
         store.sweep({job.wanted.parent for job in plan.jobs})
         places = store.Store(plan.jobs, self._settings.overwrite)
-        overlap((self._read(job, places) for job in plan.jobs), self._enlarge, self._write)
+        # A video overlaps its own frames, and must stay on this thread for Ctrl-C to stop it.
+        workers = 1 if any(job.is_video for job in plan.jobs) else self._upscaler.callers
+        overlap((self._read(job, places) for job in plan.jobs), self._enlarge, self._write, workers=workers)
         return self._outcomes
 
     def _record(self, outcome: Outcome) -> None:
@@ -147,7 +149,7 @@ class Run:
             return result
 
         with store.writing(place) as scratch:
-            transcode.transcode(clip, scratch, chosen, enlarge)
+            transcode.transcode(clip, scratch, chosen, enlarge, self._upscaler.callers)
 
     def _write(self, task: _Task) -> None:
         with _failing(task):

@@ -54,9 +54,18 @@ class Store:
                     raise LeanpixError(
                         f"{path} is in the way, and is not as leanpix wrote it; pass --overwrite to replace it"
                     )
+            if not finished or self._overwrite:
+                _check_writable(path)
             self._taken.add(key)
             return Place(path, recipe, finished and not self._overwrite)
         raise LeanpixError(f"{job.wanted} is the name of an input or of another result")
+
+
+def _check_writable(path: Path) -> None:
+    """Find out now, and not after the network has run."""
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise LeanpixError(f"cannot write into {nearest}; choose another place with -o")
 
 
 @contextmanager

@@ -32,8 +32,8 @@ JPEG = Format("JPEG", "jpeg", (".jpg", ".jpeg", ".jpe", ".jfif"), rb"\xff\xd8\xf
 WEBP = Format("WebP", "webp", (".webp",), rb"RIFF....WEBP", 16383, grey=False)
 TIFF = Format("TIFF", "tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", deep=True)
 GIF = Format("GIF", "gif", (".gif",), rb"GIF8[79]a", 65535, profile=False)
-AVIF = Format("AVIF", "heif", (".avif",), rb"....ftyp.{0,24}avif", 16384, grey=False, deep=True, frames=False)
-BMP = Format("BMP", "bmp", (".bmp",), rb"BM.{12}.\0\0\0", alpha=False, profile=False, frames=False)
+AVIF = Format("AVIF", "heif", (".avif",), rb"....ftyp.{0,24}avi[fs]", 16384, grey=False, deep=True, frames=False)
+BMP = Format("BMP", "bmp", (".bmp",), rb"BM.{12}.\0\0\0", profile=False, frames=False)
 FORMATS = (PNG, JPEG, WEBP, TIFF, GIF, AVIF, BMP)
 BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
 SIGNATURE_BYTES = 64

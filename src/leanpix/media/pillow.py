@@ -1,4 +1,4 @@
-"""What libvips lacks, through Pillow: animated PNG, BMP, and TIFF pages that differ. Imported only for those."""
+"""What libvips lacks, through Pillow: animated PNG and AVIF, BMP, and TIFF pages. Imported only for those."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +19,7 @@ _FIELDS = {"icc_profile": "icc-profile-data", "exif": "exif-data"}
 
 
 def read(file: IO[bytes], found: Format, admit: Admit) -> Picture:
-    """Decode an animated PNG or a BMP."""
+    """Decode an animated PNG or AVIF, or a BMP."""
     if found is formats.PNG and file.read(_PNG_DEPTH_OFFSET + 1)[-1] == 16:
         raise LeanpixError("16-bit animated PNG is not supported; save its frames as TIFF pages or separate files")
     try:
@@ -52,6 +52,8 @@ def write(path: Path, picture: Picture, target: Format) -> None:
         Image.fromarray(frame.pixels[..., 0] if frame.pixels.shape[2] == 1 else frame.pixels)
         for frame in picture.frames
     )
+    if target is formats.BMP and first.mode == "LA":
+        first = first.convert("RGBA")
     metadata = picture.frames[0].metadata
     options = {option: metadata[name] for option, name in _FIELDS.items() if name in metadata}
     if "exif" in options:

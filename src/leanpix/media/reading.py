@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,6 @@ _KEPT_FIELDS = re.compile(
 )
 _TURNED_ORIENTATIONS = {5, 6, 7, 8}
 _XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:=["']|>))[2-8]""")
-# libjpeg only warns when data is missing, and it also warns of quirks that many cameras have. These are the quirks.
-_HARMLESS_JPEG_WARNINGS = re.compile("extraneous bytes|Invalid SOS parameters|unknown JFIF revision|Unknown Adobe")
 
 
 def read_picture(source: Path | bytes, admit: Admit = lambda sizes: None) -> Picture:
@@ -44,27 +43,29 @@ def read_picture(source: Path | bytes, admit: Admit = lambda sizes: None) -> Pic
 
 
 def _read(data: bytes, found: Format, check: Admit) -> Picture:
-    if found is formats.BMP or (found is formats.PNG and structure.is_animated_png(data)):
+    if found is formats.BMP or structure.hides_animation(data, found):
         from leanpix.media import pillow
 
         return pillow.read(io.BytesIO(data), found, check)
     if found is formats.GIF and not structure.gif_is_whole(data):
         raise LeanpixError("the GIF file is cut short")
     try:
-        return _decode(data, found, check, fail_on="warning" if found is formats.JPEG else "error")
+        return _decode_jpeg(data, check) if found is formats.JPEG else _decode(data, found, check)
     except pyvips.Error as error:
-        problem = error
-    try:
-        if _HARMLESS_JPEG_WARNINGS.search(problem.detail):
-            return _decode(data, found, check, fail_on="error")
-    except pyvips.Error as error:
-        problem = error
-    raise LeanpixError(f"the {found.name} file is damaged or cut short ({reason(problem)})") from problem
+        raise LeanpixError(f"the {found.name} file is damaged or cut short") from error
 
 
-def reason(error: pyvips.Error) -> str:
-    """libvips' first complaint, without the name of its function."""
-    return (error.detail or error.message).strip().partition("\n")[0].split(": ", 1)[-1]
+def _decode_jpeg(data: bytes, admit: Admit) -> Picture:
+    """libjpeg only warns when it fills a hole with grey, and it also warns of quirks that many cameras have.
+
+    To tell them apart, add bytes at the end of each stretch of data: only a decoder that ran short will use them.
+    """
+    with suppress(pyvips.Error):
+        return _decode(data, formats.JPEG, admit, fail_on="warning")
+    picture, padded = (_decode(version, formats.JPEG, admit) for version in (data, structure.padded_jpeg(data)))
+    if not np.array_equal(picture.frames[0].pixels, padded.frames[0].pixels):
+        raise LeanpixError("the JPEG file is damaged: part of the picture is missing")
+    return picture
 
 
 def _read_file(path: Path) -> bytes:
@@ -73,7 +74,7 @@ def _read_file(path: Path) -> bytes:
         return file.read()
 
 
-def _decode(data: bytes, found: Format, admit: Admit, fail_on: str) -> Picture:
+def _decode(data: bytes, found: Format, admit: Admit, fail_on: str = "error") -> Picture:
     def load(**options: int) -> pyvips.Image:
         source = pyvips.Source.new_from_memory(data)
         return pyvips.Operation.call(

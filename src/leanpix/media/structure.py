@@ -1,5 +1,6 @@
 """What the codecs overlook in a file, taken from its own structure."""
 
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from leanpix.media.formats import Format
 _PNG_EXTRAS = {b"tEXt", b"zTXt", b"iTXt", b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI"}
 _PNG_TEXT_KEPT_ELSEWHERE = (b"XML:com.adobe.xmp\0", b"leanpix\0")
 _PNG_HEADER_BYTES = 33
+_JPEG_MARKER, _JPEG_END = re.compile(rb"\xff{1,8}[^\0\xff]"), 0xD9
 _GIF_EXTENSION, _GIF_FRAME = 0x21, 0x2C
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
@@ -46,8 +48,10 @@ def add_png_extras(path: Path, extras: bytes) -> None:
         file.writelines((extras, rest))
 
 
-def is_animated_png(data: bytes) -> bool:
-    """Whether a PNG has an animation, of which libvips would read one frame."""
+def hides_animation(data: bytes, found: Format) -> bool:
+    """Whether this is an animated PNG or AVIF, of which libvips would read one frame."""
+    if found is not formats.PNG:
+        return data.startswith(b"ftypavis", 4)
     tags = (tag for tag, _, _ in _png_chunks(data))
     return next((tag for tag in tags if tag in (b"acTL", b"IDAT")), None) == b"acTL"
 
@@ -61,6 +65,19 @@ def is_lossy(data: bytes, found: Format) -> bool:
         data.startswith((b"VP8 ", b"ALPH"), start + 24 * (tag == b"ANMF"))
         for tag, start, _ in _chunks(data, 12, "<4sI", overhead=8, align=2)
     )
+
+
+def padded_jpeg(data: bytes) -> bytes:
+    """A JPEG with a few stray bytes before each marker, which decoders skip unless they still expect data."""
+    parts, place = [data[:2]], 2
+    while marker := _JPEG_MARKER.search(data, place):
+        has_length = not 0xD0 <= marker[0][-1] <= _JPEG_END
+        end = marker.end() + has_length * int.from_bytes(data[marker.end() : marker.end() + 2])
+        parts += [data[place : marker.start()], b"\xa5" * 8, data[marker.start() : end]]
+        if marker[0][-1] == _JPEG_END:
+            break
+        place = end
+    return b"".join(parts)
 
 
 def gif_is_whole(data: bytes) -> bool:

@@ -13,7 +13,7 @@ _SWATCHES = ((231, 76, 60), (243, 156, 18), (241, 214, 64), (46, 184, 113), (38,
 # Each ridge: its colour, its mean height, and the phase of its outline.
 _RIDGES = (((150, 88, 128), 0.13, 0.4), ((92, 60, 112), 0.23, 2.1), ((46, 40, 80), 0.34, 4.4))
 # The letters of the name: straight strokes (x0, y0, x1, y1) and arcs (radius 0.5, from and to in degrees).
-_LETTERS = (
+_LETTERS: tuple[tuple[float, list, list], ...] = (
     (0.0, [(0, -1.0, 0, 0.5)], []),
     (0.85, [(-0.5, 0, 0.5, 0)], [(45, 360)]),
     (2.2, [(0.5, -0.5, 0.5, 0.5)], [(0, 360)]),

@@ -15,7 +15,6 @@ from leanpix.media import alpha, formats, structure
 from leanpix.media.arrays import rounded, size_of, to_array, to_image, white
 from leanpix.media.formats import Format
 from leanpix.media.picture import Frame, Picture
-from leanpix.media.reading import reason
 
 DEFAULT_QUALITY = {formats.JPEG: 95, formats.WEBP: 92, formats.AVIF: 80}
 _CLASSIC_TIFF_BYTES = 3_500_000_000  # its offsets have 32 bits, and deflate may grow noise a little
@@ -35,6 +34,8 @@ def write_picture(path: Path, picture: Picture, target: Format, quality: int | N
     try:
         fit_for = replace(target, deep=False) if animated and target is formats.PNG else target
         picture = replace(picture, frames=tuple(_fitted(frame, fit_for) for frame in picture.frames))
+        if target is not formats.TIFF and len({frame.pixels.shape for frame in picture.frames}) > 1:
+            raise LeanpixError(f"{target.name} cannot hold pages with different channels; write TIFF")
         if target is formats.BMP or (animated and target in (formats.PNG, formats.TIFF)):
             _write_through_pillow(path, picture, target)
         else:
@@ -50,7 +51,7 @@ def write_picture(path: Path, picture: Picture, target: Format, quality: int | N
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             if os.strerror(code) in error.detail:
                 raise OSError(code, os.strerror(code)) from error
-        raise LeanpixError(f"cannot write {target.name}: {reason(error)}") from error
+        raise LeanpixError(f"cannot write {target.name}: {(error.detail or error.message).strip()}") from error
 
 
 def _write_through_pillow(path: Path, picture: Picture, target: Format) -> None:

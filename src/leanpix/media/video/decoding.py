@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import cast
 
 import av
 import av.filter
@@ -100,7 +101,7 @@ class Decoder:
         self._context = stream.codec_context
         tags = {name.lower(): value for name, value in stream.metadata.items()}
         if tags.get("alpha_mode") == "1" and self._context.name in _ALPHA_DECODERS:
-            self._context = av.VideoCodecContext.create(_ALPHA_DECODERS[self._context.name], "r")
+            self._context = cast(av.VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[self._context.name], "r"))
         self._context.thread_type = "AUTO"
         self._time_base = Fraction(stream.time_base.numerator, stream.time_base.denominator)
         self._step = max(1, round(1 / (float(stream.guessed_rate or 25) * self._time_base)))

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from av.codec.context import Flags
 from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
@@ -90,6 +91,7 @@ def add_video(output: OutputContainer, source: av.VideoStream, clip: Clip, encod
     context.width, context.height = encoding.size
     context.pix_fmt = encoding.pixel_format
     context.thread_type = "AUTO"
+    context.flags |= Flags.frame_duration
     context.time_base = stream.time_base = source.time_base
     if not clip.steady:  # MP4 takes durations from the order of decoding, so reordering would change the length
         context.max_b_frames = 0
@@ -117,7 +119,9 @@ def lay_out(output: OutputContainer, source: InputContainer, clip: Clip, encodin
         if stream.index == main.index:
             tracks[stream.index] = add_video(output, main, clip, encoding)
         elif stream.type in ("data", "unknown") or (stream.type == "attachment" and encoding.container != "matroska"):
-            logging.getLogger("leanpix").info("%s: left out track %d (%s)", clip.path, stream.index, stream.type)
+            # The muxer makes its own tracks for the time code and the chapters.
+            if "timecode" not in stream.metadata and not (stream.name == "bin_data" and source.chapters()):
+                logging.getLogger("leanpix").info("%s: left out track %d (%s)", clip.path, stream.index, stream.type)
             continue
         else:
             tracks[stream.index] = _add_copy(output, stream, encoding)

@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.subtitles.stream import SubtitleStream
 
 from leanpix.errors import LeanpixError
 from leanpix.media.overlap import overlap
@@ -29,7 +30,9 @@ class _Step:
     pixels: np.ndarray | None = None
 
 
-def transcode(clip: Clip, path: Path, encoding: Encoding, change: Callable[[np.ndarray], np.ndarray]) -> None:
+def transcode(
+    clip: Clip, path: Path, encoding: Encoding, change: Callable[[np.ndarray], np.ndarray], workers: int = 1
+) -> None:
     """Write straight to `path`, whatever its name. `change` brings each frame, HWC RGB(A), to the encoding's size."""
     options = {"movflags": "+faststart"} if encoding.container in ("mp4", "mov") else {}
     try:
@@ -57,7 +60,7 @@ def transcode(clip: Clip, path: Path, encoding: Encoding, change: Callable[[np.n
                     frame.time_base = step.frame.time_base
                     output.mux(video.encode(frame))
 
-            overlap(_steps(source, decoder, colour), work, finish, _BACKLOG)
+            overlap(_steps(source, decoder, colour), work, finish, backlog=_BACKLOG, workers=workers)
             output.mux(video.encode(None))
     except av.FFmpegError as error:
         if isinstance(error, OSError):
@@ -74,7 +77,7 @@ def transcode(clip: Clip, path: Path, encoding: Encoding, change: Callable[[np.n
 def _steps(source: InputContainer, decoder: Decoder, colour: Colour) -> Iterator[_Step]:
     others: list[av.Packet] = []
     for packet in source.demux():
-        if packet.stream.index == decoder.stream.index:
+        if packet.stream is decoder.stream:
             for frame in decoder.frames(packet):
                 yield _Step(others, frame, colour.to_array(frame))
                 others = []
@@ -88,4 +91,4 @@ def _steps(source: InputContainer, decoder: Decoder, colour: Colour) -> Iterator
 
 def _is_subtitle_gap(packet: av.Packet) -> bool:
     """MP4 marks the time between subtitles with empty ones. The muxer writes its own, so copies would be doubled."""
-    return packet.size == 2 and packet.stream.type == "subtitle" and bytes(packet) == b"\0\0"
+    return packet.size == 2 and isinstance(packet.stream, SubtitleStream) and bytes(packet) == b"\0\0"
