@@ -10,10 +10,11 @@ import onnx_ir as ir
 
 from leanpix.graph.context import Context
 from leanpix.graph.passes.arithmetic.affine import Affine, read_affine
+from leanpix.graph.passes.arithmetic.commuting import slices_of
 from leanpix.graph.passes.arithmetic.convolution import read_convolution
 from leanpix.graph.passes.arithmetic.trial import Trial
 from leanpix.graph.rules import rule
-from leanpix.graph.values import argument, attribute, constant, dims, is_op, producer, rank, sole_consumer
+from leanpix.graph.values import attribute, constant, dims, is_op, producer, rank, sole_consumer
 
 Picks = tuple[ir.Value, np.ndarray]
 """A tensor, and which of its channels each channel of another is."""
@@ -77,12 +78,9 @@ def _taken(value: ir.Value, axis: int) -> Picks | None:
     if not channels.size:
         return None
     if node.op_type == "Slice":
-        starts, ends, axes, steps = (
-            argument(node, name, at) for at, name in enumerate(("starts", "ends", "axes", "steps"), 1)
-        )
-        if None in (starts, ends, axes, steps) or [index % count for index in axes or range(len(starts))] != [axis]:
+        if set(cuts := slices_of(node) or {}) != {axis}:
             return None
-        picks = channels[starts[0] : ends[0] : (steps or [1])[0]]
+        picks = channels[cuts[axis]]
     elif attribute(node, "axis", 0) % count != axis:
         return None
     elif node.op_type == "Split":

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from leanpix.graph.values import argument, attribute, constant, dims, nominal_elements
+from leanpix.graph.summary import multiply_adds
+from leanpix.graph.values import argument, attribute, constant, dims, nominal_elements, producer, sole_consumer
 
 _NANOSECONDS_PER_NODE = 700
 # Vector kernels work on whole blocks of channels, and are chosen only for a multiple of four.
@@ -21,6 +22,8 @@ _NANOSECONDS_PER_PLAIN_ELEMENT = 0.08
 _RESIZE_NANOSECONDS_PER_ELEMENT = {"nearest": 0.3, "linear": 1.05, "cubic": 42.0}
 _BLOCKED_RESIZE_NANOSECONDS_PER_ELEMENT = 0.2
 _REDUCE_NANOSECONDS_PER_ELEMENT = 0.15
+_REORDER_NANOSECONDS_PER_ELEMENT = 0.12
+_SCATTER_NANOSECONDS_PER_ELEMENT = 0.35
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,12 @@ class _Sizes:
             self._zoom.update(dict.fromkeys(node.inputs, zoom))
 
     def __getitem__(self, value: ir.Value | None) -> float:
+        return nominal_elements(value) * self.zoom(value)
+
+    def zoom(self, value: ir.Value | None) -> float:
+        """How many times larger than its stand-in `value` is."""
         free = any(isinstance(size, str) for size in (dims(value) or ())[1:])
-        return nominal_elements(value) * (self._zoom.get(value, 1.0) if free else 1.0)
+        return self._zoom.get(value, 1.0) if free else 1.0
 
 
 def _pixels_read_per_pixel(node: ir.Node) -> float:
@@ -100,15 +107,7 @@ def _weight_shape(node: ir.Node) -> list[int]:
 
 
 def _multiply_adds(node: ir.Node, sizes: _Sizes) -> float:
-    match node.op_type:
-        case "Conv":
-            return sizes[node.outputs[0]] * math.prod(_weight_shape(node)[1:])
-        case "ConvTranspose":
-            return sizes[node.inputs[0]] * math.prod(_weight_shape(node)[1:])
-        case "Gemm" | "MatMul":
-            inner = (dims(node.inputs[0]) or (1,))[-1]
-            return sizes[node.outputs[0]] * (inner if isinstance(inner, int) else 1)
-    return 0
+    return multiply_adds(node) * sizes.zoom(node.inputs[0] if node.op_type == "ConvTranspose" else node.outputs[0])
 
 
 def _nanoseconds(node: ir.Node, sizes: _Sizes) -> float:
@@ -117,8 +116,17 @@ def _nanoseconds(node: ir.Node, sizes: _Sizes) -> float:
     memory = max(read, written) * _NANOSECONDS_PER_PLAIN_ELEMENT
     match node.op_type:
         case "Conv":
+            inputs = _weight_shape(node)[1] * attribute(node, "group", 1)
+            unblocked = inputs > _BLOCK and inputs % _ALIGNMENT
+            memory += (read + written) * _REORDER_NANOSECONDS_PER_ELEMENT if unblocked else 0
             return memory + _multiply_adds(node, sizes) * _nanoseconds_per_multiply_add(node)
-        case "ConvTranspose" | "Gemm" | "MatMul":
+        case "ConvTranspose":
+            summed_over = _weight_shape(node)[0] / attribute(node, "group", 1)
+            each = 1 / _MULTIPLY_ADDS_PER_NANOSECOND["dense"] + _SCATTER_NANOSECONDS_PER_ELEMENT / summed_over
+            return memory + _multiply_adds(node, sizes) * each
+        case "Add" if any(producer(value, "Conv") and sole_consumer(value) for value in node.inputs):
+            return memory / 2  # the Conv adds as it writes
+        case "Gemm" | "MatMul":
             return memory + _multiply_adds(node, sizes) / _MULTIPLY_ADDS_PER_NANOSECOND["dense"]
         case "Resize" | "Upsample":
             return written * _resize_nanoseconds_per_element(node)

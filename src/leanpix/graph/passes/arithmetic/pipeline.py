@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from leanpix.graph.options import Options
-from leanpix.graph.passes.arithmetic import activations, channels, merging, scaling, slow_resizes, upscales
+from leanpix.graph.passes.arithmetic import activations, channels, merging, packing, scaling, slow_resizes, upscales
 from leanpix.graph.rules import Pass
 
 _LESS_WORK = (
@@ -16,6 +16,7 @@ _LESS_WORK = (
     merging.pad_into_average,
     merging.drop_zero_taps,
     channels.fold_channel_picks,
+    packing.fold_pixel_packing,
     merging.merge_added_branches,
     merging.merge_joined_branches,
     merging.merge_convolutions,

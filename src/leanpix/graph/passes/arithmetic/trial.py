@@ -19,9 +19,6 @@ from leanpix.graph.values import attributes, constant, numpy_type, producer
 # Times are estimates, so a rewrite that adds work of some kind must win clearly.
 _CLEARLY_FASTER = 0.85
 _FLOAT16_ROUNDING = 2.0**-10
-# All the rewrites together may add this much to the weights of a model.
-_GROWTH_SHARE = 0.75
-_GROWTH_BYTES = 2**19
 
 
 class Trial(Builder):
@@ -65,7 +62,7 @@ class Trial(Builder):
         added, removed = self.added[::-1], _only_needed_for(replacements)
         growth = _weight_bytes(added) - _weight_bytes(removed)
         self.objection = self.objection or objection(self.context, removed, added)
-        if self.objection is None and not _spend(self.context, growth):
+        if self.objection is None and not self.context.may_grow(growth):
             self.objection = "the weights would grow too much"
         if self.objection is not None:
             return self.discard()
@@ -123,15 +120,3 @@ def _weight_bytes(nodes: Sequence[ir.Node]) -> int:
     return sum(
         array.nbytes for value in read if (array := constant(value)) is not None and _read_only_by(value, readers)
     )
-
-
-def _spend(context: Context, growth: int) -> bool:
-    """Take `growth` bytes from what the model may still grow by, if that much is left."""
-    meta = context.model.meta
-    if "room" not in meta:
-        held = sum(value.const_value.nbytes for value in context.graph.initializers.values() if value.const_value)
-        meta["room"] = (held - max(growth, 0)) * _GROWTH_SHARE + _GROWTH_BYTES
-    if growth > meta["room"]:
-        return False
-    meta["room"] -= growth
-    return True
