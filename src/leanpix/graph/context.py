@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from leanpix.graph.options import Options
 from leanpix.graph.shapes import Shapes
-from leanpix.graph.values import is_op, is_used, subgraphs
+from leanpix.graph.values import all_graphs, all_nodes, is_op, is_used, subgraphs
 
 
 class Context:
@@ -35,7 +35,7 @@ class Context:
         self._room = 2**19 + sum(tensor.nbytes for tensor in model.graph.initializers.tensors()) // 2
         self._names: set[str | None] = set()
         self._repeats: Counter[str] = Counter()
-        for graph in model.graphs():
+        for graph in all_graphs(model.graph):
             self._names.update(graph.initializers, (value.name for value in graph.inputs))
             for node in graph:
                 self._names.update((node.name, *(value.name for value in node.outputs)))
@@ -52,7 +52,7 @@ class Context:
 
     def nodes(self, *op_types: str) -> list[ir.Node]:
         """The nodes of these standard types, or all nodes, in order and with those of subgraphs."""
-        return [node for node in self.graph.all_nodes() if not op_types or is_op(node, *op_types)]
+        return [node for node in all_nodes(self.graph) if not op_types or is_op(node, *op_types)]
 
     def did(self, what: str, count: int = 1) -> bool:
         """Count a rewrite for the report. Returns True, so that a rule can end with it."""
@@ -88,7 +88,7 @@ class Context:
     def constant(self, array: np.ndarray | np.generic, stem: str = "constant") -> ir.Value:
         """A new initializer of the main graph, which subgraphs see too."""
         name = self.fresh_name(stem)
-        tensor = ir.tensor(np.asarray(array, order="C"), name=name)
+        tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
         value = ir.Value(name=name, shape=tensor.shape.copy(), type=ir.TensorType(tensor.dtype), const_value=tensor)
         self.graph.initializers[name] = value
         return value

@@ -88,7 +88,7 @@ def evaluate(node: ir.Node, arrays: Arrays, opset: int) -> list[np.ndarray] | No
     dtype = node.outputs[0].dtype
     plain = all(value is None or value.dtype in _PLAIN_TYPES for value in (*node.inputs, *node.outputs))
     handler = MOVES.get(node.op_type) or (_ARITHMETIC.get(node.op_type) if plain and opset >= 7 else None)
-    if dtype is None or not all(isinstance(value.type, ir.TensorType) for value in node.outputs):
+    if dtype is None or not all(type(value.type) is ir.TensorType for value in node.outputs):
         return None
     if dtype == ir.DataType.STRING:
         return None

@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 from leanpix.errors import LeanpixError, UsageError, unknown_name
 from leanpix.graph.context import Context
 from leanpix.graph.options import Options
-from leanpix.graph.values import label
+from leanpix.graph.values import all_graphs, all_nodes, label
 
 ModelLike = onnx.ModelProto | bytes | str | PathLike[str]
 PROTOBUF_LIMIT = 2**31 - 1
@@ -108,9 +108,9 @@ def root_cause(error: BaseException) -> str:
 
 def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
     """The tensors whose data lies in other files."""
-    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    tensors = [value.const_value for graph in all_graphs(model.graph) for value in graph.initializers.values()]
     for body in (model.graph, *model.functions.values()):
-        tensors += [setting.value for node in body.all_nodes() for setting in node.attributes.values()]
+        tensors += [setting.value for node in all_nodes(body) for setting in node.attributes.values()]
     return (tensor for tensor in tensors if type(tensor) is ir.ExternalTensor)
 
 
@@ -182,7 +182,7 @@ def _check_connections(model: ir.Model) -> None:
     def is_loose(value: ir.Value) -> bool:
         return value.producer() is None and not value.is_graph_input() and not value.is_initializer()
 
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         for value in node.inputs:
             if value is not None and is_loose(value):
                 raise ValueError(f"{label(node)} reads {value.name!r}, which nothing makes")
@@ -193,10 +193,10 @@ def _check_connections(model: ir.Model) -> None:
 def _make_names_unique(model: ir.Model) -> None:
     """Across subgraphs too, so that a node can move from one to another."""
     values = dict.fromkeys((*model.graph.inputs, *model.graph.outputs))
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         values |= dict.fromkeys((*graph.inputs, *graph.initializers.values()))
         values |= dict.fromkeys(value for node in graph for value in node.outputs)
-    for things in (list(values), list(model.graph.all_nodes())):
+    for things in (list(values), all_nodes(model.graph)):
         taken, seen = {thing.name for thing in things}, set()
         for place, thing in enumerate(things):
             name = thing.name

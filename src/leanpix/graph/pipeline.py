@@ -76,12 +76,12 @@ def rewrite(runner: Runner, target: str | PathLike[str] | None = None) -> None:
 def _improve(runner: Runner) -> None:
     """Layouts and arithmetic in turn, since each opens the way for the other."""
     stages = arithmetic.passes(runner.context.options)
-    for turn in range(_ROUNDS):
-        if not _move_less(runner) and turn > 1:
+    _move_less(runner)
+    for _ in range(_ROUNDS):
+        if computed := sum(map(runner.run, stages)):
+            clean(runner)
+        if not _move_less(runner) and not computed:
             return
-        if not sum(map(runner.run, stages)):
-            return
-        clean(runner, _UNIT_TRANSPOSES)
 
 
 def _move_less(runner: Runner) -> bool:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from leanpix.files import atomic_write
 from leanpix.graph.context import Context
 from leanpix.graph.loading import PROTOBUF_LIMIT, external_tensors
-from leanpix.graph.values import dims, is_used
+from leanpix.graph.values import all_graphs, dims, is_used
 
 # Room for the nodes, beside the weights, in a file of protobuf's greatest size.
 SINGLE_FILE_LIMIT = PROTOBUF_LIMIT - 2**27
@@ -21,7 +21,7 @@ def finish(context: Context) -> None:
     """Drop unused weights and our own symbols, and declare inputs and outputs as they were. No pass may follow."""
     interface = context.interface
     named = {size for value in context.graph.inputs for size in dims(value) or () if str(size).isidentifier()}
-    for graph in context.model.graphs():
+    for graph in all_graphs(context.graph):
         for name, value in list(graph.initializers.items()):
             if not is_used(value) and not value.is_graph_input():
                 del graph.initializers[name]
@@ -54,7 +54,7 @@ def _declared_shape(declared: ir.Shape | None, inferred: ir.Shape | None, fix: b
 
 def weight_bytes(model: ir.Model) -> int:
     """The size of all initializers."""
-    return sum(tensor.nbytes for graph in model.graphs() for tensor in graph.initializers.tensors())
+    return sum(tensor.nbytes for graph in all_graphs(model.graph) for tensor in graph.initializers.tensors())
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from leanpix.graph import symbolic
 from leanpix.graph.evaluate import bare_proto, elements, evaluate, is_deterministic
 from leanpix.graph.symbols import FOUND
-from leanpix.graph.values import Dim, attribute, constant, dims, is_op, subgraphs
+from leanpix.graph.values import Dim, attribute, constant, dims, is_op, operand, subgraphs
 
 SMALL = 64
 """Tensors up to this many elements may describe a shape, and their contents are followed."""
@@ -117,6 +117,8 @@ class Shapes:
         return [(a.type, _common(dims(a), dims(b))) for a, b in zip(*(body.outputs for body in bodies), strict=True)]
 
     def _standard(self, node: ir.Node) -> list[_Inferred] | None:
+        if _keeps_type_and_shape(node):
+            return [(node.inputs[0].type, dims(node.inputs[0]))]  # type: ignore[union-attr]
         version = self._model.opset_imports.get(node.domain)
         if version is None:
             return None
@@ -166,6 +168,15 @@ class Shapes:
                 self._contents[value] = array
 
 
+def _keeps_type_and_shape(node: ir.Node) -> bool:
+    """The commonest nodes, for which ONNX need not be asked."""
+    if node.domain or len(node.outputs) != 1 or (first := operand(node, 0)) is None:
+        return False
+    if node.op_type in ("Add", "Div", "Mul", "Sub"):
+        return dims(operand(node, 1)) in ((), dims(first))
+    return node.op_type in ("BatchNormalization", "Clip", "Identity", "LeakyRelu", "PRelu", "Relu", "Sigmoid")
+
+
 def _vagueness(size: Dim) -> int:
     return 0 if isinstance(size, int) else 2 if FOUND in size else 1
 
@@ -204,7 +215,7 @@ def _ask_onnx(node: ir.Node, version: int, data: Sequence[np.ndarray | None]) ->
     proto = bare_proto(node)
     given = [(name, value, array) for name, value, array in zip(proto.input, node.inputs, data, strict=True) if value]
     types = {name: _type_proto(value) for name, value, _ in given}
-    tensors = {name: ir.serde.serialize_tensor(ir.tensor(array)) for name, _, array in given if array is not None}
+    tensors = {name: onnx.numpy_helper.from_array(array) for name, _, array in given if array is not None}
     opsets = [onnx.helper.make_opsetid(node.domain, version)]
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, tensors, opset_imports=opsets)
@@ -216,7 +227,7 @@ def _ask_onnx(node: ir.Node, version: int, data: Sequence[np.ndarray | None]) ->
 
 def _type_proto(value: ir.Value) -> onnx.TypeProto:
     """After a custom operator the type may be unknown. Float stands in for it, so that shapes still flow."""
-    if value.type is None or isinstance(value.type, ir.TensorType):
+    if value.type is None or type(value.type) is ir.TensorType:
         return onnx.helper.make_tensor_type_proto(value.dtype or onnx.TensorProto.FLOAT, dims(value))
     return ir.serde.serialize_type(value.type)
 

@@ -1,6 +1,7 @@
 """Questions about values and nodes. Nothing here changes what a graph computes."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ Dim = int | str
 
 NOMINAL_BATCH = 1
 NOMINAL_SIZE = 64
+_CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
     """The array that `value` always holds, or None. It may be shared: never write to it."""
     if value is None or value.const_value is None or value.is_graph_input():
         return None
-    if isinstance(value.const_value, ir.serde.TensorProtoTensor) and value.dtype != ir.DataType.STRING:
+    if type(value.const_value) is ir.serde.TensorProtoTensor and value.dtype != ir.DataType.STRING:
         value.const_value = ir.Tensor(value.const_value.numpy(), value.const_value.dtype, name=value.name)
     return value.const_value.numpy()
 
@@ -115,12 +117,27 @@ def nominal_elements(value: ir.Value | None) -> int:
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The bodies and branches of `node`."""
     found: list[ir.Graph] = []
-    for setting in node.attributes.values():
+    for setting in node.attributes.values() if node.domain or node.op_type in _CONTROL_FLOW else ():
         if setting.type == ir.AttributeType.GRAPH:
             found.append(setting.value)
         elif setting.type == ir.AttributeType.GRAPHS:
             found.extend(setting.value)
     return found
+
+
+def all_nodes(graph: Iterable[ir.Node]) -> list[ir.Node]:
+    """The nodes in order, each followed by those of its subgraphs. Several times as fast as `Graph.all_nodes`."""
+    nodes = []
+    for node in graph:
+        nodes.append(node)
+        for body in subgraphs(node):
+            nodes += all_nodes(body)
+    return nodes
+
+
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    """`graph` and all the subgraphs within it."""
+    return [graph, *(inner for node in graph for body in subgraphs(node) for inner in all_graphs(body))]
 
 
 def label(node: ir.Node) -> str:

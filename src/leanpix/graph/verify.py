@@ -18,6 +18,7 @@ from leanpix.graph.feeds import Feed, Input, Sample
 from leanpix.graph.loading import ModelLike, Source, delist_weights, fix_shapes
 from leanpix.graph.options import TURNED_KEY
 from leanpix.graph.report import Verification
+from leanpix.graph.values import all_nodes
 from leanpix.runtime import Session, open_session
 
 TOLERANCE = 1e-4
@@ -66,7 +67,7 @@ class Reference:
         self._source = source
         self._names = [value.name or "" for value in model.graph.outputs]
         self._generator = np.random.default_rng(0)
-        operators = {node.op_type for node in model.graph.all_nodes()}
+        operators = {node.op_type for node in all_nodes(model.graph)}
         self._random = bool(operators & RANDOM)
         self._ties = _TIES if operators & _STEPS or any(map(_is_whole, model.graph.outputs)) else 0
         self.tolerance = (HALF_TOLERANCE if _has_halves(model) else TOLERANCE) if tolerance is None else tolerance
@@ -272,7 +273,7 @@ def _align(first: ir.Graph, second: ir.Graph) -> tuple[list[str], str | None]:
 
 def _has_halves(model: ir.Model) -> bool:
     halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-    arithmetic = (node for node in model.graph.all_nodes() if node.op_type != "Cast")
+    arithmetic = (node for node in all_nodes(model.graph) if node.op_type != "Cast")
     return any(value is not None and value.dtype in halves for node in arithmetic for value in node.inputs)
 
 

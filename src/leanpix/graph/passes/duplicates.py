@@ -9,7 +9,7 @@ from leanpix.graph.context import Context
 from leanpix.graph.evaluate import is_deterministic
 from leanpix.graph.rules import whole_graph
 from leanpix.graph.shapes import SMALL
-from leanpix.graph.values import constant, is_used
+from leanpix.graph.values import all_graphs, constant, is_used
 
 _PLAIN = frozenset(ir.AttributeType[name] for name in ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS"))
 
@@ -21,7 +21,7 @@ def merge_duplicate_nodes(context: Context) -> bool:
     Left alone: random draws, and quantization nodes, of which runtimes want a copy for each reader.
     """
     merged = 0
-    for graph in context.model.graphs():
+    for graph in all_graphs(context.graph):
         rivals: dict[Hashable, list[ir.Node]] = {}
         first: dict[Hashable, ir.Node] = {}
         for node in list(graph):

@@ -11,7 +11,7 @@ from leanpix.graph.passes.layout.nets import Nets
 from leanpix.graph.passes.layout.operators import BROADCASTING, UNARY
 from leanpix.graph.passes.layout.search import Search
 from leanpix.graph.rules import whole_graph
-from leanpix.graph.values import constant, is_op, is_used, nominal_elements, rank
+from leanpix.graph.values import all_graphs, constant, is_op, is_used, nominal_elements, rank
 
 _LETS_ANY_LAYOUT_THROUGH = (
     *UNARY,
@@ -53,7 +53,7 @@ def _long_sums(context: Context) -> set[ir.Node]:
 
 def _choose(context: Context, held: set[ir.Node]) -> bool:
     moved = 0
-    for graph in list(context.model.graphs()):
+    for graph in all_graphs(context.graph):
         nets = Nets(context, graph, held)
         copies = [node.outputs[0] for node in graph if is_op(node, "Transpose") and rank(node.outputs[0])]
         states = Search(nets, "Transpose" in context.options.avoid).run(nets.of(value)[0] for value in copies)

@@ -17,7 +17,7 @@ from leanpix.graph.context import Context
 from leanpix.graph.passes.shuffles.absorb import Absorber, Edit
 from leanpix.graph.passes.shuffles.routes import Routes
 from leanpix.graph.rules import whole_graph
-from leanpix.graph.values import is_op, is_used
+from leanpix.graph.values import all_graphs, is_op, is_used
 
 _SHUFFLERS = ("Gather", "Transpose")
 # A source whose channels cannot be reordered is split as it is, if that takes no more parts than this.
@@ -47,7 +47,7 @@ class _Plan:
 def fold_channel_shuffles(context: Context) -> bool:
     """Channel shuffles go into the weights around them. Left alone: those between two grouped Convs."""
     folded = 0
-    for graph in list(context.model.graphs()):
+    for graph in all_graphs(context.graph):
         nodes = list(graph)
         if not any(is_op(node, *_SHUFFLERS) for node in nodes):
             continue
