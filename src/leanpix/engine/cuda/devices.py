@@ -1,6 +1,7 @@
 """Where programs run: on a card, or on the CPU under Triton's interpreter. Only this module calls `torch.cuda`."""
 
 import functools
+import logging
 import subprocess
 import threading
 import warnings
@@ -15,7 +16,8 @@ from leanpix.engine.cuda.launches import ChooseBlock, card_block, interpreter_bl
 from leanpix.engine.cuda.program import Program
 from leanpix.errors import LeanpixError
 
-OLDEST_CAPABILITY = (8, 0)
+WARM_UPS = 3  # capturing stalls the card, so a size must come this often before it gets a graph
+_OLDEST_CAPABILITY = (8, 0)
 _MEMORY_SHARE = 0.75  # of what is free; the rest is for pictures on their way, compiled kernels and graphs
 _INTERPRETER_MEMORY = 1 << 30
 
@@ -60,23 +62,40 @@ class Card:
             self.download.wait_stream(self.compute)
             with torch.cuda.stream(self.download):
                 _copy(received, leaving)
-            done = self.download.record_event()
+            done = self.download.record_event(torch.cuda.Event(blocking=True))  # waiting then leaves the core free
         done.synchronize()
         return [each.numpy() for each in received]
 
     def launch(self, program: Program) -> None:
-        """Queue a program, in one's turn. Its first run is the warm-up that capture needs; later ones are a graph."""
-        if not program.has_run:
-            program.launch()
-            program.has_run = True
+        """Queue a program, in one's turn. The first runs are the warm-up that capture needs; the rest are a graph."""
+        if program.runs < WARM_UPS:
+            with _announcing_compilation():
+                program.launch()
+            program.runs += 1
             return
         if program.graph is None:
             graph = torch.cuda.CUDAGraph()
             # Other threads allocate pinned memory and wait for events meanwhile, which the default mode forbids.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, stream=self.compute, capture_error_mode="thread_local"):
                 program.launch()
             program.graph = graph
         program.graph.replay()
+
+
+@contextmanager
+def _announcing_compilation() -> Iterator[None]:
+    def listen(*, cache_hit: bool, **_: object) -> None:
+        if not cache_hit:
+            _announce()
+
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.listener = listen
+        yield
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("leanpix").warning("Compiling GPU kernels. They are kept on disk, so this happens only once.")
 
 
 def _pinned(size: int) -> torch.Tensor:
@@ -137,7 +156,7 @@ def _what_is_missing() -> str | None:
         if not torch.cuda.is_available():
             reason = caught[0].message if caught else "check nvidia-smi and CUDA_VISIBLE_DEVICES"
             return f"an NVIDIA GPU and its driver, and PyTorch finds none ({reason})"
-    if (found := torch.cuda.get_device_capability()) < OLDEST_CAPABILITY:
+    if (found := torch.cuda.get_device_capability()) < _OLDEST_CAPABILITY:
         return f"compute capability 8.0 or later, and {torch.cuda.get_device_name()} has {found[0]}.{found[1]}"
     try:
         triton.runtime.driver.active.get_current_target()

@@ -9,11 +9,12 @@ from leanpix.engine.plan import Conv, Formula, Load, Mean, Plan, Step, gate_of, 
 
 VECTOR_BYTES = 16  # the widest load, and the unit of an asynchronous copy
 SECTOR_BYTES = 32  # memory is written in sectors, and part of one costs a read first
+_PROBE = 48  # any size tells whether a Conv keeps the size of its source
 
 
 @dataclass(frozen=True)
 class Format:
-    """A pixel takes `stride` values, zeros after the channels. Off a gate's mask only the first `filled` are written."""
+    """A pixel takes `stride` values, zeros after the channels. Off a mask, only the first `filled` are written."""
 
     dtype: torch.dtype
     stride: int
@@ -70,18 +71,19 @@ def _precise(plan: Plan) -> set[Step]:
 def _read_blindly(plan: Plan) -> set[Step]:
     """The maps with a reader that cannot consult a mask, so that their zeros must be written out."""
     found: set[Step] = set()
+    size = plan.fit(_PROBE, _PROBE)
     for reader in (each for step in plan.steps for each in readings(step)):
-        found.update(reader.operands, (each.step for each in reader.sources if not _sees_mask(reader, each.step)))
+        found.update(
+            reader.operands, (each.step for each in reader.sources if not _sees_mask(reader, each.step, *size))
+        )
     return found
 
 
-def _sees_mask(reader: Step, source: Step) -> bool:
+def _sees_mask(reader: Step, source: Step, height: int, width: int) -> bool:
     """Whether all that a pixel of `reader` reads lies in the 3x3 neighbourhood of the same pixel of `source`."""
     return (
         isinstance(reader, Conv)
         and (reader.is_pointwise or (reader.kernel, reader.stride, reader.pad) == ((3, 3), (1, 1), (1, 1)))
         and not reader.edge
-        and all(
-            (reader.height(size), reader.width(size)) == (source.height(size), source.width(size)) for size in (96, 101)
-        )
+        and (reader.height(height), reader.width(width)) == (source.height(height), source.width(width))
     )

@@ -35,10 +35,14 @@ class Term(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A map with `stride` values a pixel, the first `written` of which are stored. With a `block`, the picture."""
+    """A map with `stride` values a pixel, the first `written` of which are stored. With a `block`, the picture.
+
+    It is `padded` if the programs hold more channels than the step has. Those are stored as zeros.
+    """
 
     stride: int
     written: int
+    padded: bool
     block: int = 0
 
 
@@ -79,12 +83,14 @@ def step_kernel(
     for index in tl.static_range(len(FORMULA)):
         line = _line(lines, operands, constants_ptr, pixel, inside, channel, FORMULA[index])
         lines = lines + (line,)  # noqa: RUF005 (Triton has no starred tuples)
-    result = tl.where(inside[:, None] & (channel < channels)[None, :], lines[len(FORMULA)], 0.0)
+    result = tl.broadcast_to(lines[len(FORMULA)], result.shape)
+    if TARGET.padded:
+        result = tl.where((channel < channels)[None, :], result, 0.0)
     if TARGET.block:
         _store_picture(result * white, target_ptr, y, x, inside, channel, picture_height, picture_width, TARGET)
     else:
         if target_ptr.dtype.element_ty == tl.float16:
-            tl.store(overflow_ptr, 1, mask=tl.max(tl.abs(result)) > LARGEST_HALF)
+            tl.store(overflow_ptr + 0 * pixel, 1, mask=inside & (tl.max(tl.abs(result), 1) > LARGEST_HALF))
         wanted = inside[:, None] & (channel < TARGET.written)[None, :]
         tl.store(target_ptr + (pixel[:, None] * TARGET.stride + channel[None, :]), result, mask=wanted)
 

@@ -9,6 +9,7 @@ import triton
 
 from leanpix.engine.cuda import kernels, raw, strips
 from leanpix.engine.cuda.arena import Buffer, Layout, Part
+from leanpix.engine.cuda.formats import round_up
 from leanpix.engine.cuda.kernels import Block, Target
 from leanpix.engine.cuda.packing import WIDEST_BLOCK, Packed, PackedFormula
 from leanpix.engine.plan import Conv, Load, Mask, Mean, Resample, Shuffle, Step, gate_of, single
@@ -21,13 +22,13 @@ ChooseBlock = Callable[[str, int, int, int], Block]
 
 
 def card_block(kind: str, height: int, width: int, channels: int) -> Block:
-    """Blocks for four warps. They do not depend on the size, and the largest hold 64 sums a thread."""
+    """Blocks for four warps, the same at any size, with which no kernel spills registers on sm_80 or sm_90."""
     if kind == "mask":
         return Block(16, 32, 1)
     channels = min(triton.next_power_of_2(channels), WIDEST_BLOCK)
-    if kind == "conv":
-        return Block(8, 16, max(channels, 16))
-    return Block(4, min(1024 // channels, 128), channels)
+    if kind == "map":
+        return Block(4, min(1024 // channels, 128), channels)
+    return Block(8, 16, max(channels, 16))
 
 
 def interpreter_block(kind: str, height: int, width: int, channels: int) -> Block:
@@ -132,12 +133,13 @@ class Draft:
     ) -> Launch:
         """Fill the first `channels` of the step's map with what `maker` computes, and zeros up to `written`."""
         plan, rows, width = self.packed.plan, self.rows[step], step.width(self.width)
-        target = Target(self.packed.formats[step].stride, written)
-        if step is plan.store.source:
-            target = Target(plan.store.channels, step.channels, plan.store.block)
         formula = self.packed.formulas[maker] if maker else PackedFormula((), None, [])
         covered = listed.pixels.rows if listed else rows
-        block = self.choose_block("conv" if isinstance(maker, Conv) else "map", len(covered), width, target.written)
+        kind = "conv" if isinstance(maker, Conv) else "map"
+        block = self.choose_block(kind, len(covered), width, written)
+        target = Target(self.packed.formats[step].stride, written, channels < round_up(written, block.channels))
+        if step is plan.store.source:
+            target = Target(plan.store.channels, step.channels, channels < step.channels, plan.store.block)
         arguments = {
             "operands": tuple(
                 self.maps[each].whole if each.height is single else self.maps[each].part(rows)

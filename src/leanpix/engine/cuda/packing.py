@@ -91,11 +91,15 @@ class Packed:
 
 
 def _source_shape(source: Channels, form: Format, taps: int) -> raw.Source:
-    """The source widened to whole vectors, in the slices that waste least."""
+    """The source widened to whole vectors, in the slices that waste least.
+
+    There are two or more if can be. Triton pipelines only loops: lone slices wait in registers, and a merge's spill.
+    """
     vector = VECTOR_BYTES // form.dtype.itemsize
     start = source.start // vector * vector
     count = round_up(source.stop, vector) - start
     sizes = [size // form.dtype.itemsize for size in _SLICE_BYTES if size // form.dtype.itemsize >= 16]
+    sizes = [size for size in sizes if size < taps * count] or sizes[-1:]
     size = min(sizes, key=lambda size: -(-taps * count // size) * (size + _SLICE_OVERHEAD))
     return raw.Source(form.stride, start, count, vector, round_up(taps * count, size), size, form.filled, 0)
 

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from leanpix.engine.cuda.arena import Part
-from leanpix.engine.cuda.launches import Draft
+from leanpix.engine.cuda.launches import Draft, Launch
 
 _OPTIONS = {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True}
 
 
 class Program:
-    """Fill `inputs`, `launch`, then read `outputs`, the last of which are the counters. All three are flat bytes."""
+    """Fill `inputs`, `launch`, then read `outputs`, the last of which are the counters. Both hold flat bytes."""
 
     def __init__(self, draft: Draft, arena: torch.Tensor) -> None:
         def bound(value: Any) -> Any:
@@ -20,14 +20,15 @@ class Program:
                 return tuple(map(bound, value))
             return draft.layout.view(arena, value) if isinstance(value, Part) else value
 
+        def ready(launch: Launch) -> Launch:
+            arguments = {name: bound(value) for name, value in launch.arguments.items()}
+            return replace(launch, arguments=arguments | _OPTIONS)
+
         self.draft = draft
         self.inputs = [bound(part).view(torch.uint8) for part in draft.inputs]
         self.outputs = [bound(part).view(torch.uint8) for part in [*draft.outputs, draft.counters.whole]]
-        self.launches = [
-            replace(launch, arguments={name: bound(value) for name, value in launch.arguments.items()} | _OPTIONS)
-            for launch in draft.launches
-        ]
-        self.has_run = False
+        self.launches = [ready(launch) for launch in draft.launches]
+        self.runs = 0
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def launch(self) -> None:
