@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx
 
+from leanpix.engine.backend import Progress
 from leanpix.engine.model_file import fed_inputs
 from leanpix.errors import LeanpixError
 from leanpix.runtime import open_session
@@ -36,7 +37,7 @@ class Fallback:
         if shape != (self.scale * height, self.scale * width, self.channels) or not self.scale:
             raise LeanpixError(f"{name}: not an upscaling model: its output is no whole multiple of its input")
 
-    def run(self, image: np.ndarray, result: np.ndarray, white: float) -> None:
+    def run(self, image: np.ndarray, result: np.ndarray, white: float, progress: Progress = None) -> None:
         if not all(self._fixed) and image.shape[0] * image.shape[1] > MOST_PIXELS:
             raise LeanpixError(
                 f"{self._name} runs on onnxruntime, where the limit is {MOST_PIXELS // 10**6} megapixels"

@@ -3,56 +3,26 @@
 import os
 from pathlib import Path
 
-import numpy as np
-
-from leanpix.engine.backend import Backend
 from leanpix.engine.plan import Plan, Unsupported
-from leanpix.engine.trace import Trace, account
+from leanpix.engine.probing import with_its_range, with_safe_precision
+from leanpix.engine.running import Engine
 from leanpix.errors import LeanpixError, UsageError, require_extra, unknown_name
 
 DEVICES = ("auto", "cpu", "cuda")
-_WHITE = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0, np.dtype(np.float32): 1.0}
+PRECISIONS = ("auto", "float32", "int16")
 
 
-class Engine:
-    """Upscales HWC pictures of `channels` channels by `scale`. It can be called from several threads.
+def load(model: Path | bytes, device: str = "cpu", threads: int | None = None, precision: str = "auto") -> Engine:
+    """An engine for an ONNX model. It uses at most `threads` of the CPUs that the process may run on.
 
-    `fallback` is None, or a sentence that says why the model runs on onnxruntime.
+    `precision` is that of the CPU's products. `auto` takes 16-bit integers for 8-bit pictures, where they are faster.
     """
-
-    def __init__(self, backend: Backend, scale: int, channels: int, plan: Plan | None, fallback: str | None) -> None:
-        self.backend, self.scale, self.channels, self.plan, self.fallback = backend, scale, channels, plan, fallback
-        self.model_range = 1.0
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        """uint8, uint16 or float32 (0..1) in, the same out. Whole numbers are rounded and clipped; floats are not."""
-        image, result, white = self._prepare(image)
-        self.backend.run(image, result, white)
-        return result
-
-    def trace(self, image: np.ndarray) -> Trace:
-        """The masks of a picture and the work that it takes. Both lists are empty for a model on onnxruntime."""
-        if self.plan is None:
-            return Trace([], [])
-        return account(self.plan, self.backend.masks(*self._prepare(image)), *image.shape[:2])
-
-    def _prepare(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        if image.ndim != 3 or image.shape[2] != self.channels or image.dtype not in _WHITE or not image.size:
-            raise UsageError(
-                f"the model takes a height x width x {self.channels} array of uint8, uint16 or float32, "
-                f"not {image.shape} of {image.dtype}"
-            )
-        result = np.empty((image.shape[0] * self.scale, image.shape[1] * self.scale, self.channels), image.dtype)
-        return np.ascontiguousarray(image), result, _WHITE[image.dtype] / self.model_range
-
-
-def load(model: Path | bytes, device: str = "cpu", threads: int | None = None) -> Engine:
-    """An engine for an ONNX model. By default it uses every CPU that the process may run on."""
     from leanpix.engine import model_file
     from leanpix.engine.planner import make_plan
 
-    if device not in DEVICES:
-        raise unknown_name("device", device, DEVICES)
+    for kind, choice, known in (("device", device, DEVICES), ("precision", precision, PRECISIONS)):
+        if choice not in known:
+            raise unknown_name(kind, choice, known)
     if threads is not None and threads < 1:
         raise UsageError(f"threads must be at least 1, not {threads}")
     threads = min(threads or usable_cpus(), usable_cpus())
@@ -67,34 +37,28 @@ def load(model: Path | bytes, device: str = "cpu", threads: int | None = None) -
 
         fallback = Fallback(proto, name, threads)
         reason = f"{name} runs on onnxruntime, which is slower: the engine does not plan {error}"
-        engine = Engine(fallback, fallback.scale, fallback.channels, None, reason)
-    else:
-        engine = Engine(_backend(plan, device, threads), plan.scale, plan.store.channels, plan, None)
-    if not model_file.is_ours(proto):
-        engine.model_range = _model_range(engine)
-    return engine
+        return with_its_range(Engine(fallback, fallback.scale, fallback.channels, fallback=reason))
+    engine = _on_gpu(plan) if device == "cuda" else _on_cpu(plan, threads, precision)
+    return engine if model_file.is_ours(proto) else with_safe_precision(with_its_range(engine))
 
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _backend(plan: Plan, device: str, threads: int) -> Backend:
-    if device == "cuda":
-        require_extra("cuda", "--device cuda", "torch", "triton")
-        from leanpix.engine.cuda import CudaBackend
+def _on_gpu(plan: Plan) -> Engine:
+    require_extra("cuda", "--device cuda", "torch", "triton")
+    from leanpix.engine.cuda import CudaBackend
 
-        return CudaBackend(plan)
+    return Engine(CudaBackend(plan), plan.scale, plan.store.channels, plan)
+
+
+def _on_cpu(plan: Plan, threads: int, precision: str) -> Engine:
+    from leanpix.engine.cpu import host
     from leanpix.engine.cpu.backend import CpuBackend
 
-    return CpuBackend(plan, threads)
-
-
-def _model_range(engine: Engine) -> float:
-    """255 for a network that was trained on 0..255, else 1. ONNX does not record which, so try both on a ramp."""
-    ramp = np.linspace(0.1, 0.9, 16 * 16, dtype=np.float32).reshape(16, 16, 1).repeat(engine.channels, axis=2)
-    errors = []
-    for engine.model_range in (1.0, 255.0):
-        shrunk = engine(ramp).reshape(16, engine.scale, 16, engine.scale, -1).mean(axis=(1, 3))
-        errors.append(np.abs(shrunk - ramp).mean())
-    return 255.0 if errors[1] < 0.02 < errors[0] else 1.0
+    if precision == "int16" and not host.HAS_INT16:
+        raise LeanpixError("precision int16 needs a CPU with AVX2; use auto")
+    backend = CpuBackend(plan, threads, integers=precision == "int16")
+    coarse = CpuBackend(plan, threads, integers=True) if precision == "auto" and host.FAST_INT16 else None
+    return Engine(backend, plan.scale, plan.store.channels, plan, coarse_backend=coarse)

@@ -2,16 +2,59 @@
 
 from typing import Any
 
+from leanpix.engine.cpu.ahead import add_result, add_sources
 from leanpix.engine.cpu.epilogue import finish, is_wanted, result_of
-from leanpix.engine.cpu.host import BLOCK, FLOAT, TILE
-from leanpix.engine.cpu.products import multiply_tile, multiply_window
+from leanpix.engine.cpu.host import BLOCK, FLOAT, PIXELS, TILE, VECTOR
+from leanpix.engine.cpu.integers import narrow, raise_peak, settle_factor
+from leanpix.engine.cpu.products import fetch_rest, multiply_tile, multiply_window
 from leanpix.engine.cpu.records import block_at, run_at, source_at, tap_at, tile_of
-from leanpix.engine.cpu.simd import Int, kernel, load, store, unrolled
+from leanpix.engine.cpu.simd import Int, inlined, kernel, load, store, unrolled
+
+_AHEAD = 2  # tiles
 
 
 @unrolled
 def _copy_vector(target: Int, source: Int) -> None:
     store(target, load(source))
+
+
+@kernel
+def _list_runs(step: Any, row: int, column: int, scratch: Any) -> int:
+    count = 0
+    for index in range(step.source_count):
+        source, run = source_at(step.sources, index), run_at(scratch.runs, count)
+        run.address, run.count, run.position = (
+            tile_of(source, row, column, scratch.zeros),
+            source.count,
+            source.position,
+        )
+        count += run.address != scratch.zeros
+    return max(count, 1)  # with none left, the last run reads zeros
+
+
+@kernel
+def _narrow_runs(step: Any, count: int, scratch: Any) -> None:
+    """Point the runs at copies of their inputs in integers."""
+    factor = scratch.factors
+    for index in range(count):
+        run = run_at(scratch.runs, index)
+        raise_peak(
+            factor,
+            factor if index else scratch.zeros,
+            (run.address, VECTOR),
+            (step.gains + run.position * FLOAT, 0),
+            PIXELS,
+        )
+    settle_factor(factor)
+    for index in range(count):
+        run, out = run_at(scratch.runs, index), scratch.staging + index * BLOCK // 2
+        narrow(factor, (run.address, VECTOR), (step.gains + run.position * FLOAT, 0), PIXELS, (out, VECTOR // 2))
+        run.address, run.count, run.position = out, (run.count + 1) // 2, run.position // 2
+
+
+@inlined
+def _where(step: Any, block: Any, result: int, scratch: Any) -> tuple[int, int, int, int]:
+    return block.weights, step.bias + block.vector * VECTOR, scratch.factors, result + block.vector * BLOCK
 
 
 @kernel
@@ -21,23 +64,19 @@ def merge(step: Any, first: int, last: int, scratch: Any) -> None:
         for column in range(step.columns):
             if not is_wanted(step, row, column):
                 continue
-            count = 0
-            for index in range(step.source_count):
-                source, run = source_at(step.sources, index), run_at(scratch.runs, count)
-                run.address, run.count, run.position = (
-                    tile_of(source, row, column, scratch.zeros),
-                    source.count,
-                    source.position,
-                )
-                count += run.address != scratch.zeros
-            if count == 0:
-                run_at(scratch.runs, 0).count = count = 1
-            result = result_of(step, row, column, scratch)
+            count = _list_runs(step, row, column, scratch)
+            if step.gains:
+                _narrow_runs(step, count, scratch)
+            result, ahead = result_of(step, row, column, scratch), scratch.ahead
+            later = min(column + _AHEAD, step.columns - 1)
+            end = add_result(add_sources(ahead, step, row, later, scratch.zeros), step, row, later, scratch.zeros)
             for index in range(step.block_count):
                 block = block_at(step.blocks, index)
-                multiply_tile(
-                    block.shape, scratch.runs, count, block.weights, block.bias, result + block.vector * BLOCK
+                ahead = multiply_tile(
+                    block.shape, (scratch.runs, count), _where(step, block, result, scratch), ahead, end
                 )
+            if ahead < end:
+                fetch_rest(ahead, end)
             finish(step, row, column, result, scratch)
 
 
@@ -64,11 +103,10 @@ def direct(step: Any, first: int, last: int, scratch: Any) -> None:
                         address = tap_at(source.row_taps, y).place + tap_at(source.column_taps, x).place
                         _copy_vector(target, address + source.offset if address >= 0 else scratch.zeros)
                         target += source.count * FLOAT
-            result = result_of(step, row, column, scratch)
+            result, ahead = result_of(step, row, column, scratch), scratch.ahead
+            end = add_result(ahead, step, row, column + _AHEAD, scratch.zeros)
             for index in range(step.block_count):
                 block = block_at(step.blocks, index)
-                out = result + block.vector * BLOCK
-                multiply_window(
-                    block.shape, scratch.runs, step.kernel_rows, down, across, block.weights, block.bias, out
-                )
+                runs, where = (scratch.runs, step.kernel_rows), _where(step, block, result, scratch)
+                ahead = multiply_window(block.shape, runs, down, across, where, ahead, end)
             finish(step, row, column, result, scratch)

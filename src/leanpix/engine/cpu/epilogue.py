@@ -23,15 +23,14 @@ from leanpix.engine.cpu.simd import (
     unrolled,
 )
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's lowest bits
 _TAYLOR = (1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1)
 
 
 def _exp(x: Vector, limit: float = 87) -> Vector:
     """e**x = 2**n * e**r, with |r| at most ln(2) / 2. The relative error is about 2e-7 for moderate x."""
     x = simd.minimum(simd.maximum(x, -limit), limit)
-    n = x * 1.4426950408889634 + _ROUNDER
-    r = x - (n - _ROUNDER) * 0.6931471805599453
+    n = x * 1.4426950408889634 + simd.ROUNDER
+    r = x - (n - simd.ROUNDER) * 0.6931471805599453
     series = Vector.of(_TAYLOR[0])
     for coefficient in _TAYLOR[1:]:
         series = series * r + coefficient

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-LINE = 64
+from leanpix.engine.cpu.host import LINE
 
 
 def aligned(size: int, zeroed: bool = True) -> np.ndarray:
-    """`size` bytes that start on a cache line."""
-    raw = (np.zeros if zeroed else np.empty)(size + LINE, np.uint8)
+    """`size` bytes that start on a cache line. A vector that starts within them can be read whole."""
+    raw = (np.zeros if zeroed else np.empty)(size + 2 * LINE, np.uint8)
     return raw[-address_of(raw) % LINE :][:size]
 
 

@@ -1,26 +1,23 @@
 """Everything that the kernels need to run one size of picture: its schedule, its memory and its tables."""
 
 import functools
-import os
 from typing import Any
 
 import numpy as np
 
+from leanpix.engine.cpu.allocation import Extents, allocate
 from leanpix.engine.cpu.formulas import assemble
-from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, TILE, VECTOR, vectors_for
+from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, TILE, VECTOR, tiles_for, vectors_for
 from leanpix.engine.cpu.memory import LINE, Keeper, address_of, aligned
 from leanpix.engine.cpu.passes import Piece, Work
 from leanpix.engine.cpu.reach import OUTSIDE, Reach
 from leanpix.engine.cpu.records import RUN_SIZE, Kind, Operand, Pass, Picture, Place, Scratch, Source
-from leanpix.engine.cpu.schedule import Task, rings, schedule
+from leanpix.engine.cpu.schedule import Task, rounds_for, schedule
 from leanpix.engine.cpu.winograd import PLANES
 from leanpix.engine.plan import Mask, Plan, Resample, Shuffle, Step, Store, gate_of, single
 from leanpix.errors import LeanpixError
 
 MOST_MEMORY = 16 << 30
-_BAND_TILES = int(
-    os.environ.get("BAND", 300)
-)  # tiles a pass does in a round: enough to repay fetching its weights; measured on Zen 5
 _FAR_OUTSIDE = -(1 << 61)
 
 
@@ -34,12 +31,11 @@ class Program:
         self, plan: Plan, works: list[Work], size: tuple[int, int], threads: int, spare: np.ndarray | None
     ) -> None:
         self.size, self._reach, self._keeper = size, Reach(size), Keeper()
-        rows, columns = self._reach.tiles(works[0].step)
-        band = max(min(round(_BAND_TILES / columns), rows // (4 * threads) if threads > 1 else rows), 1)
+        rows, columns = map(tiles_for, size)
         tasks = [
             Task(work.step, plan.phases[work.step], self._reach.rows(work), self._reach.reads(work)) for work in works
         ]
-        done = schedule(tasks, -(-rows // band))
+        done = schedule(tasks, rounds_for(rows, columns, threads))
         self.rounds, self.threads = done.shape[1] - 1, min(threads, rows)
         self._lay_out(plan, tasks, done, spare)
         self._valid = functools.cache(self._valid_pixels)
@@ -66,9 +62,8 @@ class Program:
     def _lay_out(self, plan: Plan, tasks: list[Task], done: np.ndarray, spare: np.ndarray | None) -> None:
         """Give each map the address of each of its tile rows, with one more that is never used at either end."""
         maps = {step: self._reach.tiles(step) for step in plan.steps if not isinstance(step, Mask | Store)}
-        shapes = {step: (rows, columns * _tile_bytes(step)) for step, (rows, columns) in maps.items()}
-        found = rings(tasks, done, shapes, self.threads)
-        needed = sum(ring.slots * ring.row_bytes for ring in found)
+        extents = {step: Extents(rows, columns * _tile_bytes(step)) for step, (rows, columns) in maps.items()}
+        offsets, needed = allocate(tasks, done, extents, self.threads)
         if needed > MOST_MEMORY:
             raise LeanpixError(
                 f"this model needs {needed / 2**30:.0f} GiB for a picture of {self.size[1]}x{self.size[0]}, and the "
@@ -77,12 +72,9 @@ class Program:
         self.memory = (
             spare if spare is not None and needed <= len(spare) <= 4 * needed else aligned(needed, zeroed=False)
         )
-        self._rows: dict[Step, np.ndarray] = {}
-        address = address_of(self.memory)
-        for ring in found:
-            for step, start in ring.starts.items():
-                self._rows[step] = address + (np.arange(-1, maps[step][0] + 1) + start) % ring.slots * ring.row_bytes
-            address += ring.slots * ring.row_bytes
+        self._rows = {
+            step: address_of(self.memory) + np.concatenate([[0], rows, [0]]) for step, rows in offsets.items()
+        }
 
     def _row_table(self, step: Step) -> int:
         return address_of(self._rows[step]) + 8 if step in self._rows else 0
@@ -178,7 +170,9 @@ class Program:
             "tiles": 16 * (max(each.columns * rows for each, rows in zip(passes, most_rows, strict=True)) + 1),
             "runs": RUN_SIZE * max(each.source_count + each.kernel_rows for each in passes),
             "planes": max(*windows, *((PLANES + 1) * each.plane for each in passes)) + VECTOR,
-            "ahead": 8 * 5 * max(each.batch for each in passes),
+            "staging": max(PLANES * each.tile_pitch + each.source_count * BLOCK for each in passes),
+            "factors": VECTOR * (max(each.batch for each in passes) + 1),
+            "ahead": 16 * max((each.batch + 1) * (tile // BLOCK * 2 + each.source_count) for each in passes),
         }
         addresses = {name: self._keeper.keep(aligned(size)) for name, size in sizes.items()}
         return self._keeper.records([Scratch(picture=address_of(self.picture), **addresses)])

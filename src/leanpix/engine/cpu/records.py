@@ -65,12 +65,11 @@ class Block(NamedTuple):
 
     shape: int
     weights: int
-    bias: int
     vector: int
 
 
 class Run(NamedTuple):
-    """Input channels that lie side by side in memory."""
+    """Words of input that lie side by side in memory."""
 
     address: int
     count: int
@@ -129,6 +128,12 @@ class Pass(NamedTuple):
     block_count: int = 0
     depth: int = 0
     """A Conv's input channels."""
+    words: int = 0
+    bias: int = 0
+    floor: int = 0
+    """The address of the least value of each channel: how a Winograd Conv does its ReLU."""
+    gains: int = 0
+    """The address of each input's gain if the products are in integers, else 0."""
     tile_pitch: int = 0
     plane: int = 0
     """Bytes from one Winograd plane to the next, in the scratch."""
@@ -170,6 +175,8 @@ class Scratch(NamedTuple):
     tiles: int
     runs: int
     planes: int
+    staging: int
+    factors: int
     ahead: int
 
 

@@ -1,15 +1,14 @@
-"""When each pass computes which rows, and how many rows of each map must be kept meanwhile.
+"""When each pass computes which rows.
 
 The picture is run in rounds. In each, every pass in turn computes a band of rows, just far enough ahead of its readers
-for their halos. No row is computed twice, so no seam can show. A map lives in a ring that holds only the rows still
-needed, so memory does not grow with the picture's height. Only what must outlast a Mean is kept whole.
+for their halos. No row is computed twice, so no seam can show.
 
-Threads take whole rounds, one behind the other, and a pass runs its rounds in order. Whichever thread is free takes
-the next round, so they are balanced by the work that the masks really leave.
+Threads take the rounds in turn, one behind the other, and a pass runs its rounds in order. Neighbouring bands have
+nearly the same number of active tiles, so the threads stay balanced wherever in the picture the detail lies.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -35,15 +34,16 @@ class Task:
     reads: list[Read]
 
 
-@dataclass
-class Ring:
-    """Room for `slots` rows of `row_bytes` each. It serves maps one after the other, each from its `starts`."""
+def rounds_for(rows: int, columns: int, threads: int) -> int:
+    """How many bands to cut a picture of so many tiles into. The figures were measured on Zen 5.
 
-    row_bytes: int
-    written: np.ndarray
-    dropped: np.ndarray
-    slots: int
-    starts: dict[Step, int] = field(default_factory=dict)
+    A band must repay fetching each pass's weights, and should stay in the cache. With several threads it is taller,
+    since the rows at its edges travel between cores; but all threads need work, and their bands must fit in memory.
+    """
+    band = max(300 // columns, 3)
+    if threads > 1:
+        band = min(max(1200 // columns, 4), rows // (3 * threads), 16_000 // (columns * threads))
+    return -(-rows // max(band, 1))
 
 
 def schedule(tasks: list[Task], rounds: int) -> np.ndarray:
@@ -70,47 +70,3 @@ def _pull(tasks: list[Task], members: list[int], rounds: int, done: np.ndarray) 
         done[index] = np.maximum(np.floor(line + 1e-6), wanted[task.step])
         for read in task.reads:
             wanted[read.step] = np.maximum(wanted[read.step], np.append(0, read.stop)[done[index]])
-
-
-def rings(tasks: list[Task], done: np.ndarray, shapes: dict[Step, tuple[int, int]], threads: int) -> list[Ring]:
-    """Rings for the maps in `shapes` (tile rows, bytes a row). A map follows another in its ring if that saves room."""
-    dropped = {step: np.full(done.shape[1], rows) for step, (rows, _) in shapes.items()}
-    written = {}
-    for task, progress in zip(tasks, done, strict=True):
-        if task.step in shapes:
-            written[task.step] = np.minimum(progress, shapes[task.step][0])
-            dropped[task.step] = np.minimum(dropped[task.step], progress * shapes[task.step][0] // task.rows)
-        for read in task.reads:
-            if read.step in shapes:
-                dropped[read.step] = np.minimum(
-                    dropped[read.step], np.append(read.first, shapes[read.step][0])[progress]
-                )
-    found: list[Ring] = []
-    for step, (rows, row_bytes) in shapes.items():
-        own = Ring(row_bytes, written[step], dropped[step], _slots(written[step], dropped[step], threads), {step: 0})
-        joined = [
-            (both.slots - ring.slots, index, both)
-            for index, ring in enumerate(found)
-            if (both := _join(ring, own, threads))
-        ]
-        growth, index, both = min(joined, default=(rows, 0, own), key=lambda option: option[:2])
-        if growth < own.slots:
-            found[index] = both
-        else:
-            found.append(own)
-    return found
-
-
-def _slots(written: np.ndarray, dropped: np.ndarray, threads: int) -> int:
-    """The most rows that are alive at once, when `threads` rounds are under way."""
-    return int((np.append(written, [written[-1]] * threads)[threads:] - dropped).max())
-
-
-def _join(ring: Ring, later: Ring, threads: int) -> Ring | None:
-    """The two as one stream of rows, if the first is wholly written before the second begins."""
-    total = ring.written[-1]
-    if ring.row_bytes != later.row_bytes or (ring.written[:-1][later.written[1:] > 0] < total).any():
-        return None
-    written, dropped = ring.written + later.written, np.where(ring.dropped < total, ring.dropped, total + later.dropped)
-    starts = ring.starts | dict.fromkeys(later.starts, int(total))
-    return Ring(ring.row_bytes, written, dropped, _slots(written, dropped, threads), starts)

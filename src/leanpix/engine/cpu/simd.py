@@ -21,6 +21,9 @@ from leanpix.engine.cpu.host import LANES
 
 Case = TypeVar("Case")
 
+ROUNDER = 1.5 * 2**23
+"""Adding this leaves the nearest whole number in a float's lowest bits."""
+
 _FLOAT, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTEGERS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_I32, LANES)
 _builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
@@ -91,6 +94,9 @@ class Int:
     __sub__ = _operator("sub")
     __and__ = _operator("and_")
     __rshift__ = _operator("ashr")
+
+    def at_most(self, other: Int) -> Int:
+        return Int(_call("llvm.smin.i64", _I64, self.value, other.value))
 
 
 class Vector:
@@ -175,6 +181,14 @@ def _lanes(a: ir.Value, b: ir.Value, order: Sequence[int]) -> Vector:
     return Vector(_builder.get().shuffle_vector(a, b, _INTEGERS(list(order))))
 
 
+def _bits(x: Vector | float) -> ir.Value:
+    return _builder.get().bitcast(Vector.of(x).value, _INTEGERS)
+
+
+def _from_bits(bits: ir.Value) -> Vector:
+    return Vector(_builder.get().bitcast(bits, _FLOATS))
+
+
 def load(address: Int) -> Vector:
     return Vector(_read(address, _FLOATS))
 
@@ -217,6 +231,30 @@ def store_rounded(address: Int, x: Vector, bits: int) -> None:
     _write(address, builder.trunc(builder.fptosi(clipped.value, _INTEGERS), ir.VectorType(ir.IntType(bits), LANES)))
 
 
+def store_low_halves(address: Int, x: Vector) -> None:
+    """Store the lowest 16 bits of each lane."""
+    _write(address, _builder.get().trunc(_bits(x), ir.VectorType(ir.IntType(16), LANES)))
+
+
+def add_pairs(total: Vector, a: Vector, b: Vector) -> Vector:
+    """Each lane of `a` and `b` holds two 16-bit integers. Add their dot product to the 32-bit integer in `total`."""
+    builder, halves = _builder.get(), ir.VectorType(ir.IntType(16), 2 * LANES)
+    name = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd"}[LANES]  # LLVM joins the add on, with VNNI
+    product = _call(name, _INTEGERS, builder.bitcast(a.value, halves), builder.bitcast(b.value, halves))
+    return _from_bits(builder.add(_bits(total), product))
+
+
+def from_integers(x: Vector) -> Vector:
+    return Vector(_builder.get().sitofp(_bits(x), _FLOATS))
+
+
+def largest_lane(x: Vector) -> Vector:
+    """The largest lane, repeated across the vector."""
+    for level in range(LANES.bit_length() - 1):
+        x = maximum(x, _lanes(x.value, x.value, [lane ^ (1 << level) for lane in range(LANES)]))
+    return x
+
+
 def prefetch(address: Int) -> None:
     """Ask for a cache line to be brought as far as the second level."""
     _call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), _I32(0), _I32(2), _I32(1))
@@ -233,8 +271,8 @@ def if_odd(number: Int, then: Vector, otherwise: Vector | float) -> Vector:
     ones = builder.neg(builder.trunc((number & 1).value, _I32))
     first = builder.insert_element(_INTEGERS(None), ones, _I32(0))
     chosen = builder.shuffle_vector(first, first, _INTEGERS(None))
-    yes, no = (builder.bitcast(Vector.of(each).value, _INTEGERS) for each in (then, otherwise))
-    return Vector(builder.bitcast(builder.xor(no, builder.and_(chosen, builder.xor(yes, no))), _FLOATS))
+    yes, no = _bits(then), _bits(otherwise)
+    return _from_bits(builder.xor(no, builder.and_(chosen, builder.xor(yes, no))))
 
 
 def maximum(a: Vector, b: Vector | float) -> Vector:
@@ -253,8 +291,7 @@ def unary(name: str, x: Vector) -> Vector:
 def times_power_of_two(x: Vector, exponent: Vector) -> Vector:
     """x * 2**n, where n is the whole number in the lowest bits of `exponent`."""
     builder = _builder.get()
-    shifted = builder.shl(builder.bitcast(exponent.value, _INTEGERS), _INTEGERS([23] * LANES))
-    return Vector(builder.bitcast(builder.add(builder.bitcast(x.value, _INTEGERS), shifted), _FLOATS))
+    return _from_bits(builder.add(_bits(x), builder.shl(_bits(exponent), _INTEGERS([23] * LANES))))
 
 
 @unrolled

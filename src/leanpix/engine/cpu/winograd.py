@@ -6,19 +6,21 @@ A batch of tiles goes through three stages: transform the inputs into 36 planes,
 (transformed once, in `packing`), and transform the products back. Each product overwrites the plane before its own.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from leanpix.engine.cpu.ahead import add_result, add_sources
 from leanpix.engine.cpu.epilogue import finish, is_wanted, result_of
 from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, TILE, VECTOR
+from leanpix.engine.cpu.integers import narrow, raise_peak, settle_factor
 from leanpix.engine.cpu.products import multiply_plane
-from leanpix.engine.cpu.records import block_at, int64s, operand_at, source_at, tile_of
+from leanpix.engine.cpu.records import block_at, floats, int64s, source_at, tile_of
 from leanpix.engine.cpu.shapes import FOLDS, WINOGRAD_ROWS
-from leanpix.engine.cpu.simd import Int, Vector, kernel, load, store, sum_groups, switch, unrolled
+from leanpix.engine.cpu.simd import Int, Vector, broadcast, kernel, load, maximum, store, sum_groups, switch, unrolled
 
 SIDE = 6
 PLANES = SIDE * SIDE
-_BIAS_PLANE = SIDE + 1  # column 1 of At is all ones, so what is added to plane (1, 1) reaches every pixel
 
 
 def _spread(d: list[Vector]) -> list[Vector]:
@@ -64,49 +66,73 @@ def _transform_input(around: list[Int], offset: Int, out: Int, plane: Int) -> No
 
 
 @unrolled
-def _transform_output(fold: Int, products: Int, plane: Int, out: Int) -> None:
+def _transform_output(fold: Int, products: Int, plane: Int, factor: Int, bias: Int, floor: Int, out: Int) -> None:
+    times, plus, least = broadcast(factor), load(bias), load(floor)
+
+    def write(count: int, y: int, x: int, value: Vector) -> None:
+        store(out + (y * TILE + x) * VECTOR, maximum(sum_groups(value, count) * times + plus, least))
+
     for count in switch(fold, FOLDS):
-        _both_ways(
-            _collapse,
-            lambda y, x: load(products + (y * SIDE + x) * plane),
-            lambda y, x, value: store(out + (y * TILE + x) * VECTOR, sum_groups(value, count)),  # noqa: B023
-        )
+        _both_ways(_collapse, lambda y, x: load(products + (y * SIDE + x) * plane), functools.partial(write, count))
 
 
 @kernel
-def _inputs(step: Any, row: int, column: int, out: int, zeros: int) -> None:
+def _inputs(step: Any, row: int, column: int, out: int, plane: int, zeros: int) -> None:
     for index in range(step.source_count):
-        s = source_at(step.sources, index)
+        s, up, down, left, right = source_at(step.sources, index), row - 1, row + 1, column - 1, column + 1
         around = (
-            tile_of(s, row - 1, column - 1, zeros), tile_of(s, row - 1, column, zeros), tile_of(s, row - 1, column + 1, zeros),
-            tile_of(s, row, column - 1, zeros), tile_of(s, row, column, zeros), tile_of(s, row, column + 1, zeros),
-            tile_of(s, row + 1, column - 1, zeros), tile_of(s, row + 1, column, zeros), tile_of(s, row + 1, column + 1, zeros),
+            tile_of(s, up, left, zeros), tile_of(s, up, column, zeros), tile_of(s, up, right, zeros),
+            tile_of(s, row, left, zeros), tile_of(s, row, column, zeros), tile_of(s, row, right, zeros),
+            tile_of(s, down, left, zeros), tile_of(s, down, column, zeros), tile_of(s, down, right, zeros),
         )  # fmt: skip
         for v in range((s.count + LANES - 1) // LANES):
-            _transform_input(around, v * BLOCK, out + s.position * FLOAT + v * VECTOR, step.plane)
+            _transform_input(around, v * BLOCK, out + s.position * FLOAT + v * VECTOR, plane)
+
+
+@kernel
+def _integer_inputs(step: Any, row: int, column: int, out: int, factor: int, scratch: Any) -> None:
+    pitch, vectors, staged = step.tile_pitch, (step.depth + LANES - 1) // LANES, scratch.staging
+    _inputs(step, row, column, staged, pitch, scratch.zeros)
+    for v in range(vectors):
+        gains = step.gains + v * VECTOR, vectors * VECTOR
+        raise_peak(factor, factor if v else scratch.zeros, (staged + v * VECTOR, pitch), gains, PLANES)
+    settle_factor(factor)
+    for v in range(vectors):
+        gains = step.gains + v * VECTOR, vectors * VECTOR
+        narrow(factor, (staged + v * VECTOR, pitch), gains, PLANES, (out + v * VECTOR // 2, step.plane))
 
 
 @kernel
 def _list_ahead(step: Any, begin: int, end: int, count: int, scratch: Any) -> int:
-    """List the tiles that this batch's stores and the next batch's loads will touch. Returns the end of the list."""
-    tiles, ahead, listed = int64s(scratch.tiles), int64s(scratch.ahead), 0
+    """List what this batch's stores and the next batch's loads will touch. Returns the end of the list."""
+    tiles, listed, zeros = int64s(scratch.tiles), scratch.ahead, scratch.zeros
     for index in range(begin, end):
-        row, column = tiles[2 * index], tiles[2 * index + 1]
-        ahead[listed] = int64s(step.rows)[row] + column * step.tile
-        listed += 1
-        if step.residual:
-            operand = operand_at(step.residual, 0)
-            ahead[listed] = int64s(operand.address)[row] + column * operand.tile
-            listed += 1
-    source = source_at(step.sources, 0)
+        listed = add_result(listed, step, tiles[2 * index], tiles[2 * index + 1], zeros)
     for index in range(end, min(end + step.batch, count)):
-        row, column = tiles[2 * index], tiles[2 * index + 1]
-        ahead[listed] = tile_of(source, row, column, scratch.zeros)
-        ahead[listed + 1] = tile_of(source, row + 1, column, scratch.zeros)
-        listed += 2
-    for index in range(step.batch):
-        ahead[listed + index] = scratch.zeros
-    return scratch.ahead + 8 * listed
+        listed = add_sources(listed, step, tiles[2 * index], tiles[2 * index + 1], zeros)
+        listed = add_sources(listed, step, tiles[2 * index] + 1, tiles[2 * index + 1], zeros)
+    return listed
+
+
+@kernel
+def _multiply(step: Any, count: int, planes: int, ahead: int, end: int) -> None:
+    groups, stride = (count + WINOGRAD_ROWS - 1) // WINOGRAD_ROWS, BLOCK // step.words
+    for plane in range(PLANES):
+        products = planes + plane * step.plane
+        for index in range(step.block_count):
+            block = block_at(step.blocks, index)
+            tiles = products + step.plane, products + block.vector * VECTOR, step.tile_pitch
+            weights = block.weights + plane * step.plane_weights
+            ahead = multiply_plane(block.shape, groups, tiles, weights, step.words, (ahead, end, stride))
+
+
+@kernel
+def _outputs(step: Any, row: int, column: int, products: int, factor: int, scratch: Any) -> None:
+    result = result_of(step, row, column, scratch)
+    for v in range(step.vectors):
+        fold, at = step.last_fold if v == step.vectors - 1 else 0, v * VECTOR
+        _transform_output(fold, products + at, step.plane, factor, step.bias + at, step.floor + at, result + v * BLOCK)
+    finish(step, row, column, result, scratch)
 
 
 @kernel
@@ -116,32 +142,16 @@ def winograd(step: Any, first: int, last: int, scratch: Any) -> None:
         for column in range(step.columns):
             tiles[2 * count], tiles[2 * count + 1] = row, column
             count += is_wanted(step, row, column)
-    pitch = step.tile_pitch
     for begin in range(0, count, step.batch):
-        end = min(begin + step.batch, count)
-        for index in range(begin, end):
-            _inputs(
-                step,
-                tiles[2 * index],
-                tiles[2 * index + 1],
-                scratch.planes + step.plane + (index - begin) * pitch,
-                scratch.zeros,
-            )
-        groups = (end - begin + WINOGRAD_ROWS - 1) // WINOGRAD_ROWS
-        ahead, no_more = scratch.ahead, _list_ahead(step, begin, end, count, scratch)
-        for plane in range(PLANES):
-            products = scratch.planes + plane * step.plane
-            for index in range(step.block_count):
-                block = block_at(step.blocks, index)
-                weights = block.weights + plane * step.plane_weights
-                bias = block.bias if plane == _BIAS_PLANE else scratch.zeros
-                out = products + block.vector * VECTOR
-                multiply_plane(block.shape, groups, products + step.plane, pitch, step.depth, weights, bias, out, ahead)
-                ahead = min(ahead + 8 * groups, no_more)
-        for index in range(begin, end):
-            row, column = tiles[2 * index], tiles[2 * index + 1]
-            result, products = result_of(step, row, column, scratch), scratch.planes + (index - begin) * pitch
-            for v in range(step.vectors):
-                fold = step.last_fold if v == step.vectors - 1 else 0
-                _transform_output(fold, products + v * VECTOR, step.plane, result + v * BLOCK)
-            finish(step, row, column, result, scratch)
+        batch, size = int64s(scratch.tiles + 16 * begin), min(step.batch, count - begin)
+        for index in range(size):
+            out, factor = scratch.planes + step.plane + index * step.tile_pitch, scratch.factors + index * VECTOR
+            if step.gains:
+                _integer_inputs(step, batch[2 * index], batch[2 * index + 1], out, factor, scratch)
+            else:
+                _inputs(step, batch[2 * index], batch[2 * index + 1], out, step.plane, scratch.zeros)
+                floats(factor)[0] = 1
+        _multiply(step, size, scratch.planes, scratch.ahead, _list_ahead(step, begin, begin + size, count, scratch))
+        for index in range(size):
+            products, factor = scratch.planes + index * step.tile_pitch, scratch.factors + index * VECTOR
+            _outputs(step, batch[2 * index], batch[2 * index + 1], products, factor, scratch)

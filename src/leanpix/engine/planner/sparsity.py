@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leanpix.engine.plan import Channels, Conv, Formula, Gate, Mask, Pointwise, Shuffle, Step
+from leanpix.engine.plan import Channels, Conv, Formula, Gate, Mask, Pointwise, Shuffle, Step, single
 from leanpix.engine.planner.algebra import Enlarge, View, like
 
 
@@ -46,7 +46,7 @@ class Recogniser:
     def _masked(self, step: Step) -> tuple[Channels, Mask] | None:
         """x * m."""
         for x, other in _either_way(step, "mul"):
-            if (found := _binary(other)) and not found.inverted:
+            if (found := _binary(other)) and not found.inverted and single not in (x.height, other.height):
                 fresh = Mask(sources=(found.source.whole,), block=found.block, cell=found.cell, **like(other))
                 return _channels(x), self.masks.setdefault(other, fresh)
         return None
