@@ -32,6 +32,7 @@ class Upscaler:
         scale: From 1 to 64, whole or not. None is a model file's own scale, and 2 for a shipped model.
         device: "cpu", "cuda", or "auto" to leave the choice to leanpix.
         threads: How many CPU threads the engine uses. None is one for each core.
+        lazy: Put off loading a shipped model until there is work for it.
     """
 
     def __init__(
@@ -40,6 +41,8 @@ class Upscaler:
         scale: float | None = None,
         device: str = "cpu",
         threads: int | None = None,
+        *,
+        lazy: bool = False,
     ) -> None:
         if scale is not None:
             sizing.check_scale(scale)
@@ -57,6 +60,11 @@ class Upscaler:
             loaded = self._load(source)
             self._models[loaded.scale], self._engines[loaded.scale] = source, loaded
             self.scale = scale or loaded.scale
+        if not lazy:
+            self.load()
+
+    def load(self) -> None:
+        """Load the networks that `scale` needs, if that is still to do."""
         for step in sizing.passes(self.scale, self._models):
             self.engine(step)
 

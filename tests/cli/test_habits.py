@@ -37,6 +37,8 @@ BAR = """
 import sys, time
 from leanpix.cli import console, progress
 with console.showing_messages(quiet="quiet" in sys.argv), progress.progress("work", 600) as bar:
+    while not bar._display and sys.stderr.isatty() and "quiet" not in sys.argv:
+        time.sleep(0.01)
     for _ in range(3):
         time.sleep(0.01)
         bar.advance()
@@ -62,6 +64,15 @@ def test_each_command_has_help_with_an_example(leanpix_cli, name):
     outcome = leanpix_cli(name, "--help")
     assert outcome.status == 0
     assert re.search(rf"^\s*leanpix {name}\b", outcome.out, re.MULTILINE)
+
+
+def test_ctrl_c_gets_one_line(leanpix_cli, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("leanpix.batch.plan.plan", interrupt)
+    outcome = leanpix_cli("upscale", "photo.png")
+    assert (outcome.status, outcome.err) == (130, "leanpix: interrupted\n")
 
 
 def test_version(leanpix_cli):

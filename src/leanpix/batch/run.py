@@ -111,6 +111,8 @@ class Run:
         return stamp.digest(f"{stamp.digest_file(job.source)} {parts}".encode())
 
     def _enlarge(self, task: _Task) -> _Task:
+        if task.outcome is None:
+            self._upscaler.load()  # a missing GPU is the whole run's problem, not this file's
         with _failing(task):
             if task.picture is not None:
                 self._enlarge_picture(task, task.picture)

@@ -43,6 +43,7 @@ def run(arguments: Sequence[str]) -> int:
             f"leanpix.cli.{name}:command", name=name, help=None if name in arguments else summary, sort_key=place
         )
     app.register_install_completion_command(help="Set up tab completion for bash, zsh, fish or PowerShell.")
+    app.meta.suppress_keyboard_interrupt = False
 
     @app.meta.default
     def launch(

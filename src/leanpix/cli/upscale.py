@@ -70,7 +70,7 @@ def command(
 
     started = time.perf_counter()
     settings = Settings(width, height, format, quality, codec, compare, overwrite)
-    upscaler = Upscaler(model, scale, device, threads)
+    upscaler = Upscaler(model, scale, device, threads, lazy=True)  # a bad or finished file is then answered at once
     work = plan(inputs, output, settings.label(upscaler.scale), settings)
     with progress("upscaling") as bar:
         display = _Display(bar, files=len(work.jobs) + len(work.problems))
