@@ -115,7 +115,7 @@ def compare(name, device, photos, truths, options):
     masks = [mask.mean() for photo in photos for mask in engine.trace(photo).masks]
     on_gpu, on_cpu = (
         statistics.fmean(judge.score(truth).psnr for truth in truths)
-        for judge in (Judge(engine, 2), Judge(load(model, "cpu"), 2))
+        for judge in (Judge(engine, 2), Judge(load(model, "cpu", precision="float32"), 2))
     )
     return {
         "model": name,

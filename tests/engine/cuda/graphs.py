@@ -6,8 +6,8 @@ from onnx import numpy_helper
 
 from leanpix.engine.cuda import CudaBackend
 from leanpix.engine.cuda.launches import card_block
-from leanpix.engine.loading import Engine
 from leanpix.engine.planner import make_plan
+from leanpix.engine.running import Engine
 from leanpix.runtime import open_session
 
 SAME = "<pads = [1, 1, 1, 1]>"
@@ -61,7 +61,7 @@ def engine_of(model, card_blocks=False, **options):
     backend = CudaBackend(plan, **options)
     if card_blocks:
         backend.device.choose_block = card_block
-    return Engine(backend, plan.scale, plan.store.channels, plan, None)
+    return Engine(backend, plan.scale, plan.store.channels, plan)
 
 
 def twin(model, image):

@@ -41,6 +41,12 @@ def test_a_global_mean_is_of_the_whole_picture():
     assert_like_twin(EVERYTHING, image, in_pieces(EVERYTHING, image, 0.8))
 
 
+def test_progress_is_told_after_each_piece():
+    shares, image = [], picture(24, 9)
+    in_pieces(SMALL, image, 0.7)(image, shares.append)
+    assert shares == [0.5, 1.0]
+
+
 def test_no_buffer_outgrows_32_bit_offsets(monkeypatch):
     monkeypatch.setattr(backend, "_MOST_VALUES", 5000)
     programs = programs_of(engine_of(SMALL), picture(40, 9))

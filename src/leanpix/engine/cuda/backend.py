@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from leanpix.engine.backend import Progress
 from leanpix.engine.cuda import strips
 from leanpix.engine.cuda.devices import find_device
 from leanpix.engine.cuda.launches import Draft, Picture
@@ -48,22 +49,21 @@ class CudaBackend:
         self._programs: OrderedDict[Job, list[Program]] = OrderedDict()
         self._arena = torch.empty(0, dtype=torch.uint8)
 
-    def run(self, image: np.ndarray, result: np.ndarray, white: float) -> None:
-        self._persist(image, result, white, masks=False)
+    def run(self, image: np.ndarray, result: np.ndarray, white: float, progress: Progress = None) -> None:
+        self._persist(self.job(image, white), image, result, progress)
 
     def masks(self, image: np.ndarray, result: np.ndarray, white: float) -> list[np.ndarray]:
-        return self._persist(image, result, white, masks=True)
+        return self._persist(self.job(image, white, masks=True), image, result, None)
 
     def job(self, image: np.ndarray, white: float, masks: bool = False) -> Job:
         picture = Picture(image.shape[0], image.shape[1], getattr(torch, image.dtype.name), float(white))
         return Job(picture, self.half and image.dtype == np.uint8, masks, self.memory)
 
-    def _persist(self, image: np.ndarray, result: np.ndarray, white: float, masks: bool) -> list[np.ndarray]:
+    def _persist(self, job: Job, image: np.ndarray, result: np.ndarray, progress: Progress) -> list[np.ndarray]:
         """Run a picture, and again with less memory or more precision for as long as it lacks them."""
-        job = self.job(image, white, masks)
         while True:
             try:
-                found = self._attempt(job, image, result)
+                found = self._attempt(job, image, result, progress)
             except torch.OutOfMemoryError:
                 job = job._replace(memory=job.memory // 2)
                 with self.device.turn():
@@ -75,10 +75,11 @@ class CudaBackend:
                 self.memory = min(self.memory, job.memory)
                 return found
 
-    def _attempt(self, job: Job, image: np.ndarray, result: np.ndarray) -> list[np.ndarray]:
+    def _attempt(self, job: Job, image: np.ndarray, result: np.ndarray, progress: Progress) -> list[np.ndarray]:
         means: dict[Step, np.ndarray] = {}
         masks: dict[Step, list[np.ndarray]] = {mask: [] for mask in self.plan.masks if job.masks}
-        for program in self.programs(job):
+        programs = self.programs(job)
+        for done, program in enumerate(programs, 1):
             draft = program.draft
             given = [image[_slice(draft.picture_rows)], *(means[mean].astype(np.float32) for mean in draft.known)]
             *outputs, counters = self.device.run(program, [each.reshape(-1).view(np.uint8) for each in given])
@@ -91,6 +92,8 @@ class CudaBackend:
                     masks[step].append(output.view(np.int16).reshape(len(part.rows), -1) & _CENTRE != 0)
                 else:
                     result[_slice(part.rows)] = output.view(result.dtype).reshape(-1, *result.shape[1:])
+            if progress:
+                progress(done / len(programs))
         return [np.concatenate(parts) for parts in masks.values()]
 
     def programs(self, job: Job) -> list[Program]:
