@@ -33,7 +33,7 @@ def command(
 ) -> int:
     """Rewrite ONNX models to run faster, verified to give the same outputs.
 
-    Examples:
+    For example:
 
     ```
     leanpix optimize model.onnx
@@ -108,18 +108,22 @@ def parse_shapes(words: list[str] | None) -> dict[str, tuple[int, ...]]:
 def _plan(models: list[Path], output: str | None, several: bool) -> dict[Path, Path]:
     """Where each result goes."""
     sources = [source for path in models for source in (_models_in(path) if path.is_dir() else [path])]
-    if output is None:
-        return {source: source.with_name(source.stem + _RESULT_SUFFIX) for source in sources}
-    place = Path(output)
-    if not several and not place.is_dir() and not output.endswith(("/", os.sep)) and (place.suffix or place.exists()):
-        return {sources[0]: place}
-    if place.is_file() or (place.suffix == ".onnx" and not place.is_dir()):
-        raise UsageError(f"{place}: with several models, -o must be a folder")
-    jobs = {source: place / source.name for source in sources}
-    for path, count in Counter(jobs.values()).items():
+    jobs = {source: _destination(source, output, several) for source in sources}
+    for path, count in Counter(path.resolve() for path in jobs.values()).items():
         if count > 1:
             raise UsageError(f"{count} of the models would be written to {path}: optimize them in separate runs")
     return jobs
+
+
+def _destination(source: Path, output: str | None, several: bool) -> Path:
+    if output is None:
+        return source.with_name(source.stem + _RESULT_SUFFIX)
+    place = Path(output)
+    if place.is_dir() or output.endswith(("/", os.sep)):
+        return place / source.name
+    if several and (place.exists() or place.suffix == ".onnx"):
+        raise UsageError(f"{place}: with several models, -o must be a folder")
+    return place / source.name if several or not (place.suffix or place.exists()) else place
 
 
 def _models_in(folder: Path) -> list[Path]:

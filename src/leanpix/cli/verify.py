@@ -21,7 +21,7 @@ def command(
 ) -> int:
     """Check that two ONNX models give the same outputs. Exits 1 if they do not.
 
-    Examples:
+    For example:
 
     ```
     leanpix verify model.onnx model.optimized.onnx

@@ -58,8 +58,16 @@ class Source:
 
     @property
     def runnable(self) -> Path | bytes:
-        """What to hand to onnxruntime, which looks for external data beside a file."""
-        return self.path if self.path is not None and self.path.is_file() and self.path.suffix != ".ort" else self.data
+        """What to hand to onnxruntime, which looks for external data beside a file and refuses repeated node names."""
+        proto = onnx.ModelProto.FromString(self.data)
+        names = [node.name for node in proto.graph.node if node.name]
+        if len(set(names)) == len(names):
+            return self.path if self.path is not None and self.path.is_file() else self.data
+        for node in proto.graph.node:
+            node.ClearField("name")
+        if self.path is not None:
+            onnx.load_external_data_for_model(proto, str(self.path.parent))
+        return proto.SerializeToString()
 
     def parse(self) -> ir.Model:
         """A fresh copy to edit. External weights are mapped from their files when first read."""
@@ -67,7 +75,7 @@ class Source:
             proto = onnx.ModelProto.FromString(self.data)
         except DecodeError:
             proto = onnx.ModelProto()
-        if not proto.graph.output or not (proto.opset_import or proto.ir_version in (1, 2)):
+        if not proto.graph.output or not proto.ir_version or not (proto.opset_import or proto.ir_version < 3):
             raise LeanpixError(f"{self.name}: {self._what_it_is()}")
         try:
             _densify(proto.graph)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from os import PathLike
 
 from leanpix.graph.lowering import pipeline as lowering
-from leanpix.graph.passes import constants, duplicates, no_ops, reshapes, slices
+from leanpix.graph.passes import constants, duplicates, no_ops, norms, reshapes, slices
 from leanpix.graph.passes.arithmetic import pipeline as arithmetic
 from leanpix.graph.passes.layout.choose import choose_layouts, choose_layouts_through_sums, explain_transposes
 from leanpix.graph.passes.layout.interface import turn_interface
@@ -65,6 +65,8 @@ def rewrite(runner: Runner, target: str | PathLike[str] | None = None) -> None:
     if context.options.io:
         turn_interface(context)
     _improve(runner)
+    if target is None:
+        runner.run([norms.join_normalization])
     _lower(runner)
     if _convert(runner, upwards=False):
         _lower(runner)

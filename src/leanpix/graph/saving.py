@@ -20,6 +20,7 @@ SINGLE_FILE_LIMIT = PROTOBUF_LIMIT - 2**27
 def finish(context: Context) -> None:
     """Drop unused weights and our own symbols, and declare inputs and outputs as they were. No pass may follow."""
     interface = context.interface
+    disputed = context.shapes.disputed and bool(context.nodes("Resize", "Upsample"))
     named = {size for value in context.graph.inputs for size in dims(value) or () if str(size).isidentifier()}
     for graph in all_graphs(context.graph):
         for name, value in list(graph.initializers.items()):
@@ -28,7 +29,7 @@ def finish(context: Context) -> None:
             elif graph is context.graph and not value.is_graph_input() and not value.is_graph_output():
                 value.shape = value.type = None
         for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
-            if value.type is None:
+            if value.type is None or (disputed and not value.is_graph_input() and value not in context.graph.outputs):
                 value.shape = None
             elif (sizes := dims(value)) is not None and not value.shape.is_static():  # type: ignore[union-attr]
                 value.shape = ir.Shape([size if isinstance(size, int) or size in named else None for size in sizes])
@@ -37,7 +38,10 @@ def finish(context: Context) -> None:
     for value in context.graph.outputs:
         kind, declared = interface[value.name]
         value.type = kind or value.type
-        value.shape = _declared_shape(declared, value.shape, fix=bool(context.options.shapes))
+        if disputed and value.shape is not None:
+            value.shape = ir.Shape([None] * len(value.shape))
+        else:
+            value.shape = _declared_shape(declared, value.shape, fix=bool(context.options.shapes))
 
 
 def _declared_shape(declared: ir.Shape | None, inferred: ir.Shape | None, fix: bool) -> ir.Shape | None:

@@ -35,6 +35,8 @@ class Shapes:
         self._results: dict[Hashable, list[_Inferred] | None] = {}
         self._numbers = count()
         self._derived: dict[Hashable, str] = {}
+        self.disputed = False
+        """Whether ONNX's own inference, and so its checker, gets some size in this model wrong."""
         self.stale = False
         """Set by an edit that may let more be known further down."""
 
@@ -122,6 +124,8 @@ class Shapes:
         version = self._model.opset_imports.get(node.domain)
         if version is None:
             return None
+        if node.op_type == "Slice" and version == 10:
+            version = 11  # the same operator, but ONNX's inference for 10 takes a free size to stay as it is
         data = [self._data(node, value) for value in node.inputs]
         key = (
             node.op_type,
@@ -138,6 +142,10 @@ class Shapes:
                 # Runtimes and the older specification disagree on a last window that starts in the padding.
                 newer = _ask_onnx(node, _POOLS_DROP_EMPTY_WINDOWS, data) or results
                 results = [(a[0], _common(a[1], b[1])) for a, b in zip(results, newer, strict=True)]
+            if results and is_op(node, "Resize", "Upsample"):
+                sizes = symbolic.resized_as_run(node, results[0][1], self.contents)
+                self.disputed |= sizes != results[0][1]
+                results = [(results[0][0], sizes)]
             self._results[key] = results
         return self._results[key]
 

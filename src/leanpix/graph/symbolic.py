@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from leanpix.graph.evaluate import MOVES, Arrays
-from leanpix.graph.symbols import product, quotient
+from leanpix.graph.symbols import FOUND, product, quotient
 from leanpix.graph.values import Dim, argument, attribute, dims, fixed_dims, operand
 
 Sizes = Sequence[Dim | None]
@@ -84,11 +84,34 @@ def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derive: Deriv
         better = _resized(node, old, contents)
     elif node.op_type == "DepthToSpace":
         better = [None, None, *(product((size, attribute(node, "blocksize"))) for size in old[2:])]
+    elif (
+        node.op_type == "Pad" and len(pads := argument(node, "pads", 1) or ()) == 2 * len(old) and not operand(node, 3)
+    ):
+        better = [_derived(derive, size, pads[axis] + pads[axis + len(old)]) for axis, size in enumerate(old)]
+    elif node.op_type == "Tile" and (repeats := argument(node, "repeats", 1)):
+        better = [product(pair) for pair in zip(old, repeats, strict=False)]
     elif node.op_type in ("Pad", "Slice", "Tile"):
         better = [None] * len(old)
     if sizes is None or better is None or len(better) != len(sizes):
         return better if sizes is None else sizes
     return [new if size is None else size for size, new in zip(sizes, better, strict=True)]
+
+
+def _derived(derive: Derive, size: Dim, added: int) -> Dim | None:
+    return None if FOUND in str(size) else derive("padded", size, added) if added else size
+
+
+def resized_as_run(node: ir.Node, sizes: Sizes | None, contents: Contents) -> Sizes | None:
+    """Runtimes multiply by a scale in float32 and ONNX in float64, so 10 x 1.3 is 13 to them and 12 to it."""
+    old, scales = dims(node.inputs[0]), contents(operand(node, 1 if len(node.inputs) <= 2 else 2))
+    crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    if sizes is None or old is None or scales is None or scales.dtype != np.float32 or crops:
+        return sizes
+    actual = list(sizes)
+    for axis, scale in zip(attribute(node, "axes", range(len(old))), scales, strict=False):
+        if isinstance(old[axis], int):
+            actual[axis] = int(np.float32(old[axis]) * scale)
+    return actual
 
 
 def _requested(node: ir.Node, old: Sequence[Dim] | None, contents: Contents) -> Sizes | None:

@@ -23,6 +23,7 @@ from leanpix.runtime import Session, open_session
 
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 1e-2
+_QUANTIZED_TOLERANCE = 2e-2
 # Where rounding alone moves the original's output by d, a result may differ by this times d, up to a limit.
 _SENSITIVITY_MARGIN = 4
 _MOST_EXCUSED = 2e-3
@@ -64,11 +65,13 @@ class Reference:
         self, source: Source, model: ir.Model, samples: Iterable[Sample] = (), tolerance: float | None = None
     ) -> None:
         """`model` is `source` parsed, with the input sizes to try; it is only read, and only here."""
-        self._source = source
+        self._name = source.name
+        self._runnable = source.runnable
         self._names = [value.name or "" for value in model.graph.outputs]
         self._generator = np.random.default_rng(0)
         operators = {node.op_type for node in all_nodes(model.graph)}
         self._random = bool(operators & RANDOM)
+        self._quantized = tolerance is None and bool(operators & {"DynamicQuantizeLinear", "QuantizeLinear"})
         self._ties = _TIES if operators & _STEPS or any(map(_is_whole, model.graph.outputs)) else 0
         self.tolerance = (HALF_TOLERANCE if _has_halves(model) else TOLERANCE) if tolerance is None else tolerance
         self.notes: list[str] = []
@@ -78,7 +81,7 @@ class Reference:
         except LeanpixError as error:
             raise CannotRun(str(error)) from error
         given = [entry for sample in samples for entry in feeds.sample_feeds(sample, self._inputs)]
-        self._collect(_open(source.runnable), given)
+        self._collect(_open(self._runnable), given)
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -98,7 +101,7 @@ class Reference:
             try:
                 self._add(session, description, self._generate(feeds.noise, _FIRST_SIZES[0]) | feed)
             except CannotRun as error:
-                raise LeanpixError(f"{self._source.name} does not run on {description}: {error}") from error
+                raise LeanpixError(f"{self._name} does not run on {description}: {error}") from error
         if not self._trials:
             hint = "give sizes that it takes with --shape, or" if free else "if it needs particular values, give"
             raise CannotRun(f"{failure} ({hint} an input with --sample)")
@@ -191,6 +194,8 @@ class Reference:
         """Why a difference past the tolerance is no fault, if it is none."""
         if self._ties and self._error(index, answers, self._ties) <= self.tolerance:
             return f"differs in under {self._ties:.2%} of its elements, where rounding tips a tie"
+        if self._quantized and error <= _QUANTIZED_TOLERANCE and self._error(index, answers, 0.5) <= _MOST_EXCUSED:
+            return f"is off by {error:.2g} in places, where rounding tips a quantized value by one step"
         if self._random and self._drift()[index] > self.tolerance:
             return "is random, so only its shape was compared"
         if self.tolerance == TOLERANCE and error <= _MOST_EXCUSED:
@@ -211,7 +216,7 @@ class Reference:
 
     def _drift(self, gain: float = 1, optimized: bool = False) -> list[float]:
         """The error of the original against itself, run again on inputs times `gain`."""
-        session, answers = _open(self._source.runnable, optimized), []
+        session, answers = _open(self._runnable, optimized), []
         # Backwards, because a new session draws the same random numbers in the same order.
         for trial in reversed(self._trials):
             feed = {k: np.asarray(v * gain, v.dtype) if v.dtype.kind == "f" else v for k, v in trial.feed.items()}
