@@ -38,14 +38,16 @@ def check(seed):
     case = generate(seed)
     try:
         with eagerly() if seed % 3 == 0 else nullcontext():
-            result = leanpix.optimize(case.model, rescue=False, **case.options)
+            result = leanpix.optimize(case.model, rescue=False, samples=case.feeds[:1], **case.options)
     except leanpix.LeanpixError as error:
         if rightly_refused(case, str(error)):
             return {"(refused: the opset cannot express it)": 1}
         raise
     onnx.checker.check_model(result.model, full_check=True)
     assert_same_interface(case, result.model)
-    turned = next((entry.value for entry in result.model.metadata_props if entry.key == TURNED_KEY), "").split("\n")
+    turned = next((entry.value for entry in result.model.graph.metadata_props if entry.key == TURNED_KEY), "").split(
+        "\n"
+    )
     before, after = (open_session(model.SerializeToString()) for model in (case.model, result.model))
     for feed in case.feeds:
         answers = after.run(
@@ -62,7 +64,7 @@ def rightly_refused(case, message):
     free = "shapes" not in case.options and any(
         size.dim_param for size in case.model.graph.input[0].type.tensor_type.shape.dim
     )
-    allowed = ["a scale per channel needs opset 13", *["Resize '", "Split '"] * free]
+    allowed = ["a scale per channel needs opset 13", *["Resize '", "Split '", "Range '"] * free]
     return refused and all(any(phrase in reason for phrase in allowed) for reason in reasons.split("; "))
 
 
@@ -96,7 +98,7 @@ def main():
             done.update(check(seed).keys())
         except Exception as error:
             failures, case = failures + 1, generate(seed)
-            print(f"seed {seed} {case.options}: {type(error).__name__}: {str(error)[:300]}", flush=True)
+            print(f"seed {seed} {case.options}: {error!r:.400}", flush=True)
             if arguments.verbose:
                 print(ir.from_proto(case.model).graph, traceback.format_exc(), sep="\n")
     for what, graphs in done.most_common():

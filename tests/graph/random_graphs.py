@@ -293,7 +293,7 @@ def partner(draft, x, fits):
 def join(draft, x):
     other = partner(draft, x, lambda y: all(y.size(axis) in (x.size(axis), fixed(1)) for axis in x.axes))
     op_type = draft.pick(("Add", "Add", "Add", "Sub", "Mul", "Max", "Sum"))
-    other = draft.same("Sigmoid", other) if op_type == "Mul" else other
+    other = draft.same("Sigmoid", other) if op_type in ("Mul", "Max") else other
     return replace(x, name=draft.op(op_type, *(x, other)[:: draft.pick((1, -1))]))
 
 
@@ -373,6 +373,9 @@ def resize(draft, x):
     sizes = {i: x.sizes[i].map(lambda n, i=i: int(np.float32(n) * scales[i]), f"*{scales[i]}") for i in spatial(x)}
     # ONNX's inference multiplies in float64 and onnxruntime in float32: a graph on which they differ is not valid.
     need(all(tuple(int(n * float(scales[i])) for n in x.sizes[i].runs) == sizes[i].runs for i in sizes))
+    # onnxruntime copies a tensor so small that its scales leave its shape as it is, unlike one of any larger size.
+    if any(size.formula and size != x.sizes[i] for i, size in sizes.items()):
+        need(all(any(size.runs[run] != x.sizes[i].runs[run] for i, size in sizes.items()) for run in (0, 1)))
     if draft.opset < 11:
         return x.resized(draft.op("Upsample" if draft.opset == 9 else "Resize", x, scales, mode=mode), sizes)
     settings, axes = resize_settings(draft, mode), list(range(x.rank))

@@ -47,7 +47,7 @@ def fold_channel_picks(context: Context, node: ir.Node) -> bool:
             order = np.argsort(picks) if scaled[1].axis is not None else slice(None)
             x = Affine.of(scaled[1].scale[order], scaled[1].shift[order], scaled[1].axis).write(trial, x)
     weight = np.zeros((convolution.outputs, channels, *convolution.kernel))
-    np.add.at(weight, (slice(None), picks), convolution.weight)
+    np.add.at(weight.swapaxes(0, 1), picks, convolution.weight.swapaxes(0, 1))
     merged = replace(convolution, weight=weight).write(trial, x)
     return trial.commit({node.outputs[0]: merged}, "Channel order folded into Conv")
 

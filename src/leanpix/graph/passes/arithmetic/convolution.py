@@ -97,7 +97,7 @@ class Convolution:
 
     def compact(self) -> "Convolution":
         """The same without taps that are zero in every channel, as far as dilations and padding can say so."""
-        used = self.weight.any(axis=(0, 1))
+        used = np.asarray(self.weight.any(axis=(0, 1)))
         if used.all() or not used.any():
             return self
         keep, dilations, before, after = [], self.dilations.copy(), self.before.copy(), self.after.copy()

@@ -51,7 +51,7 @@ def _nothing(node: ir.Node, index: int, affine: Affine, reach: int) -> None:
 
 def _through(node: ir.Node, index: int, affine: Affine, reach: int) -> Plan | None:
     moved = across(node, affine, forward=True)
-    return moved and _rebuilt(node, index, absorb(node.outputs[0], moved, reach))
+    return _rebuilt(node, index, absorb(node.outputs[0], moved, reach)) if moved else None
 
 
 def _through_affine(node: ir.Node, affine: Affine, reach: int) -> Plan | None:

@@ -67,7 +67,7 @@ def _reweighted(node: ir.Node, weight: Callable[[], np.ndarray] | None, bias: np
 
 def _through(node: ir.Node, affine: Affine, reach: int) -> Plan | None:
     moved = across(node, affine, forward=False) if node.inputs else None
-    return moved and _rebuilt(node, {0: absorb(node.inputs[0], moved, reach)})
+    return _rebuilt(node, {0: absorb(node.inputs[0], moved, reach)}) if moved else None
 
 
 def _through_affine(node: ir.Node, affine: Affine, reach: int) -> Plan | None:
