@@ -12,6 +12,7 @@ from leanpix.quality.resize import shrink
 from leanpix.smsr.patches import Patches, cut_side
 from leanpix.smsr.pictures import Library, find_sources
 from leanpix.smsr.recipe import Recipe
+from leanpix.smsr.synthetic import Drawing
 
 RECIPE = Recipe(batch=64, patch=8)
 
@@ -90,3 +91,11 @@ def test_a_truncated_tar_gives_the_pictures_before_the_cut(pictures, tmp_path, c
     assert len(list(library.read(range(len(library.sources))))) == 5
     assert "skipped the rest of" in caplog.text
     assert "skipped set/05.png in" in caplog.text
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_drawings_repeat_have_edges_and_fit_any_patch(number):
+    picture = Drawing(number, 300).read()
+    assert (picture.shape, picture.dtype) == ((300, 300, 3), np.uint8)
+    assert np.abs(np.diff(picture.astype(int), axis=1)).max() > 40
+    np.testing.assert_array_equal(picture, Drawing(number, 300).read())

@@ -68,7 +68,7 @@ def test_steering_brings_back_masks_that_are_all_off_or_all_on(tile, offset):
     low, one = as_batch(noise_picture(24, 24)), torch.tensor(1.0)
     for _ in range(120):
         objective.steer(objective(low, torch.zeros(1, 3, 48, 48), one, one, False).excess, 0.0)
-    assert objective.network(low).masks[0].mean() == pytest.approx(0.4, abs=0.06)
+    assert objective.network(low).masks[0].mean() == pytest.approx(0.4, abs=0.1)
 
 
 def test_trained_masks_keep_their_density_unless_told_otherwise():

@@ -52,6 +52,8 @@ class Choices:
         The side of a patch at low resolution, a multiple of 4.
     learning_rate
         Its highest value.
+    synthetic
+        Add this many drawn pictures of text and stripes per real one, such as 0.1.
     hold_out
         Validate on the first pictures: a tenth of them, and at most this many.
     memory
@@ -75,6 +77,7 @@ class Choices:
     batch: int | None = None
     patch: int | None = None
     learning_rate: float | None = None
+    synthetic: float | None = None
     hold_out: int | None = None
     memory: float | None = None
     seed: int | None = None

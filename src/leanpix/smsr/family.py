@@ -9,6 +9,7 @@ from leanpix.smsr.recipe import PRESETS
 
 _TIME_SHARES = {"base": 0.75, "lite": 0.25}
 _LENGTHS = {2: 1.0, 3: 0.3, 4: 0.3}  # a run that starts from the x2 weights has less to learn
+_SYNTHETIC = 0.1
 _FIXED = ("preset", "scale", "init", "channels", "modules", "masks")
 
 
@@ -27,7 +28,7 @@ def family(folder: Path, choices: dict[str, Any]) -> dict[Path, dict[str, Any]]:
                 own |= {"init": str(folder / f"{name}_x2"), "learning_rate": recipe.learning_rate / 2}
             elif name == "lite":
                 own["init"] = name
-            own |= choices
+            own |= {"synthetic": _SYNTHETIC} | choices
             if "minutes" in choices:
                 own["minutes"] *= share * length / sum(_LENGTHS.values())
             else:

@@ -37,7 +37,7 @@ class Patches:
     def __init__(
         self, library: Library, indices: range, recipe: Recipe, scale: int, device: torch.device, rank: int
     ) -> None:
-        self._library, self._indices, self._recipe = library, indices, recipe
+        self._library, self.indices, self._recipe = library, indices, recipe
         self._scale, self._device, self._rank = scale, device, rank
         self._side = cut_side(recipe.patch, scale)
         self._capacity = int(recipe.memory * 1e9 / 2 / 3)  # in pixels: one pool is in use while the next one fills
@@ -80,7 +80,7 @@ class Patches:
         return shrink_interior(high, self._scale).contiguous(), high[..., edge:-edge, edge:-edge]
 
     def _fill(self, number: int) -> _Pool:
-        order = np.random.default_rng([self._recipe.seed, self._rank, number]).permutation(self._indices)
+        order = np.random.default_rng([self._recipe.seed, self._rank, number]).permutation(self.indices)
         pixels, used, is_everything = np.empty((self._capacity, 3), np.uint8), 0, True
         layout: dict[int, tuple[int, int, int]] = {}
         for index, picture in self._library.read(order.tolist()):

@@ -15,6 +15,7 @@ import numpy as np
 from leanpix.errors import LeanpixError
 from leanpix.media.images import SUFFIXES, find_pictures, read_rgb
 from leanpix.smsr.run_folder import is_curves
+from leanpix.smsr.synthetic import Drawing
 
 _LOG = logging.getLogger("leanpix")
 _PACKED_TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -79,11 +80,15 @@ class Library:
     """Decodes pictures on a few threads. One that is unreadable or too small is named once and left out."""
 
     def __init__(self, sources: list[Source], smallest_side: int, threads: int, warn: bool = True) -> None:
-        self.sources = sources
+        self.sources: list[Source | Drawing] = list(sources)
         self.smallest_side = smallest_side
         self._threads = threads
         self._warn = warn
         self._unusable: set[int] = set()
+
+    def add_drawings(self, count: int) -> None:
+        """Put synthetic pictures after the real ones."""
+        self.sources += [Drawing(number, self.smallest_side) for number in range(count)]
 
     def read(self, indices: Iterable[int]) -> Iterator[tuple[int, np.ndarray]]:
         """The usable pictures among `indices`, in order, as uint8 HWC RGB. At most one per thread is read ahead."""

@@ -28,6 +28,7 @@ class Recipe:
     sparsity_weight: float = 0.1  # the paper's lambda; where `density` is given, it bears on channel masks alone
     density: float | Literal["keep"] | None = None  # share of the spatial masks that is on; "keep": as at the start
     teach: float = 0.0  # share of the run, from its start, in which masks are taught from bicubic's error
+    synthetic: float = 0.0  # drawn pictures to add, per real one
     hold_out: int = 48  # most pictures to validate on
     memory: float = 4.0  # GB of decoded pictures per process
     seed: int = 0
@@ -45,6 +46,7 @@ class Recipe:
         _require("teach", self.teach, 0 <= self.teach <= 1, "from 0 to 1")
         _require("teach", self.teach, self.teach == 0 or self.density is not None, "0 unless --density is given")
         _require("sparsity_weight", self.sparsity_weight, 0 <= self.sparsity_weight < math.inf, "0 or more")
+        _require("synthetic", self.synthetic, 0 <= self.synthetic <= 100, "from 0 to 100")
         _require("seed", self.seed, self.seed >= 0, "0 or more")
 
 

@@ -65,7 +65,10 @@ def train_on(
         sources = find_sources(pictures, Path(scratch))
         library = Library(sources, cut_side(recipe.patch, scale), torch.get_num_threads(), warn=leads)
         validation = Validation(library, recipe.hold_out, scale)
-        patches = Patches(library, validation.training_indices, recipe, scale, hardware.device, hardware.rank)
+        library.add_drawings(round(recipe.synthetic * (len(sources) - validation.end)))
+        patches = Patches(
+            library, range(validation.end, len(library.sources)), recipe, scale, hardware.device, hardware.rank
+        )
         with closing(patches):
             run = Run(settings, folder, hardware, patches, validation, began)
             hardware.wait_for_all()  # nobody may find the files that the first process is about to write
@@ -130,7 +133,7 @@ class Run:
         bicubic, hardware = self.validation.bicubic_psnr(), self.hardware
         about |= {"bicubic_psnr": bicubic, "device": hardware.device.type, "processes": hardware.processes}
         run_folder.write_settings(self.folder, self.settings, about)
-        counts = len(self.validation.training_indices), len(self.validation.pairs)
+        counts = len(self.patches.indices), len(self.validation.pairs)
         _LOG.info("training on %d pictures; on the %d held out, bicubic scores %.2f dB", *counts, bicubic)
         self.save()
 

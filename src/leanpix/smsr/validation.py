@@ -34,7 +34,7 @@ class Validation:
             raise too_few_pictures(library.smallest_side)
         self.pairs, self._scale = list(pairs.values()), scale
         self.names = [library.sources[index].name for index in pairs]
-        self.training_indices = range(max(pairs) + 1, count)
+        self.end = max(pairs) + 1  # the index at which the training pictures begin
 
     def bicubic_psnr(self) -> float:
         """The score to beat."""
