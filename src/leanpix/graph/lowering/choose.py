@@ -16,6 +16,8 @@ from leanpix.graph.lowering.catalog import CPU_PREFERENCES, lowerings_of
 from leanpix.graph.lowering.forms import Declined, Lowering, need
 from leanpix.graph.lowering.objections import Objection, Severity, worst
 from leanpix.graph.lowering.resampling import RESIZES
+from leanpix.graph.passes.arithmetic.trial import Trial
+from leanpix.graph.rules import ANY
 from leanpix.graph.summary import multiply_adds
 from leanpix.graph.values import attribute, constant, is_used, nominal_elements, operand, producer
 
@@ -41,18 +43,6 @@ class _Choice:
     variant: tuple[Any, ...]
 
 
-class _Recorder(Builder):
-    """A builder that adds its nodes to a list."""
-
-    def __init__(self, context: Context, anchor: ir.Node, made: list[ir.Node]) -> None:
-        super().__init__(context, anchor)
-        self._made = made
-
-    def node(self, *arguments: Any, **settings: Any) -> ir.Node:
-        self._made.append(super().node(*arguments, **settings))
-        return self._made[-1]
-
-
 def objection_to(context: Context, node: ir.Node) -> Objection | None:
     """Why the user or the target does not want this node, if so."""
     target = context.options.target
@@ -67,6 +57,7 @@ def lower(context: Context, node: ir.Node, only: Collection[str] | None = None) 
     try:
         choice = _best(context, node, (), only)
     except Declined as reason:
+        node.meta["not_lowered"] = str(reason)
         return context.left(node, str(reason))
     context.did(f"{node.op_type} lowered to {choice.form.description}")
     _replace(context, node, choice, ())
@@ -80,7 +71,10 @@ def _best(context: Context, node: ir.Node, within: tuple[Lowering, ...], only: C
     preferred, banned = (target.prefer, target.never) if target else (CPU_PREFERENCES, ())
     ranks = {
         form: preferred.index(form.name) if form.name in preferred else len(preferred)
-        for form in lowerings_of(node.op_type)
+        for form in (
+            *lowerings_of(node.op_type),
+            *lowerings_of(ANY if objection and objection.about_neighbours else ""),
+        )
         if form not in within and form.name not in banned and (only is None or form.name in only)
     }
     scores: dict[_Choice, _Score] = {}
@@ -107,9 +101,9 @@ def _try(
     context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]
 ) -> tuple[Objection | None, bool, float]:
     """The worst objection to a replacement, whether it is heavy, and its cost."""
-    made: list[ir.Node] = []
-    results = _build(context, node, choice, made)
+    results, made = _build(context, node, choice)
     with _standing_in(context, node, results):
+        context.prune(part.outputs[0] for part in made)
         parts = _lower_parts(context, made, (*within, choice.form))
         if _is_quantized(node) and [part.op_type for part in parts] not in ([node.op_type], ["Expand"]):
             need(not context.options.target, "it is quantized, and its parts would not be: start from the float model")
@@ -120,27 +114,24 @@ def _try(
 
 def _replace(context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]) -> list[ir.Node]:
     """Apply a choice for good, and return the nodes that it adds."""
-    made: list[ir.Node] = []
-    for old, new in zip(tuple(node.outputs), _build(context, node, choice, made), strict=False):
+    results, made = _build(context, node, choice)
+    for old, new in zip(tuple(node.outputs), results, strict=False):
         context.replace(old, new)
     context.prune(part.outputs[0] for part in made)
     return _lower_parts(context, made, (*within, choice.form))
 
 
-def _build(context: Context, node: ir.Node, choice: _Choice, made: list[ir.Node]) -> Sequence[ir.Value]:
+def _build(context: Context, node: ir.Node, choice: _Choice) -> tuple[Sequence[ir.Value], list[ir.Node]]:
+    """The new outputs, not yet in use, and the nodes that make them."""
+    trial = Trial(context, node)
     try:
-        built = choice.form.build(_Recorder(context, node, made), node, *choice.variant)
+        built = choice.form.build(trial, node, *choice.variant)
         results = [built] if isinstance(built, ir.Value) else built
         need(not any(map(is_used, node.outputs[len(results) :])), "its optional outputs are used")
     except Declined:
-        context.prune(part.outputs[0] for part in made)
+        trial.discard()
         raise
-    context.prune(value for part in made for value in part.outputs if not _needed_for(part, results))
-    return results
-
-
-def _needed_for(part: ir.Node, results: Sequence[ir.Value]) -> bool:
-    return any(is_used(value) or value in results for value in part.outputs)
+    return results, trial.added
 
 
 def _lower_parts(context: Context, made: list[ir.Node], within: tuple[Lowering, ...]) -> list[ir.Node]:

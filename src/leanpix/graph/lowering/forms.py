@@ -123,3 +123,8 @@ def along(axis: int, rank: int, vector: np.ndarray) -> np.ndarray:
 def total(builder: Builder, terms: Sequence[ir.Value]) -> ir.Value:
     """The sum of `terms`, by Adds."""
     return functools.reduce(lambda left, right: builder.op("Add", left, right), terms)
+
+
+def swapped(one: int, other: int, rank: int) -> list[int]:
+    """The perm that trades two axes, and so undoes itself."""
+    return [other if axis == one else one if axis == other else axis for axis in range(rank)]

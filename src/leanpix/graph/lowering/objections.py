@@ -21,6 +21,8 @@ class Objection:
     severity: Severity
     why: str
     source: str = ""
+    about_neighbours: bool = False
+    """The node itself would do, in another place."""
 
 
 def worst(objections: Iterable[Objection | None]) -> Objection | None:

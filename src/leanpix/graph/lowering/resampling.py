@@ -236,7 +236,8 @@ def _periodic(stretch: Stretch, border: Border) -> Periodic | None:
         trials = [stretch]
         size_in, size_out = stretch.sizes
         guesses.insert(0, weights.periodic(REPETITION, stretch.factor))
-        if size_in > 1:  # corners that are aligned, as from 17 to 65, have the period of 16 to 64
+        if size_in > 1 and max(size_in - 1, size_out - 1) % max(min(size_in, size_out) - 1, 1) == 0:
+            # Corners that are aligned, as from 17 to 65, have the period of 16 to 64
             from_corner = replace(stretch.sampling, coordinate_transformation_mode="asymmetric")
             guesses.append(weights.periodic(from_corner, (size_out - 1) / (size_in - 1)))
     for guess in filter(None, guesses):

@@ -15,7 +15,7 @@ from leanpix.graph.lowering.resampling import RESIZES, Resampling, Stretch, read
 from leanpix.graph.lowering.weights import Border, Periodic
 from leanpix.graph.values import dims
 
-BORDERS = [("edge",), ("rescale",)]
+_MOST_WEIGHTS = 4096  # for one channel; cubic 8x has 1600
 Filter = Callable[[ir.Value], ir.Value]
 
 
@@ -31,6 +31,7 @@ def conv_depth_to_space(builder: Builder, node: ir.Node, border: Border, order: 
     need(rows.up == columns.up, "it enlarges height and width by different factors")
     need(order == "DCR" or builder.opset >= 11, "this opset has no CRD order")
     need(order == "CRD" or rows.up <= 4, "it would take too many Convs")
+    need(rows.kernel.size * columns.kernel.size <= _MOST_WEIGHTS, "its period is too long")
     kernels = np.einsum("ph,qw->pqhw", rows.kernel, columns.kernel).reshape(rows.up**2, rows.kernel.shape[1], -1)
     pairs = list(zip(resize.image_axes(), (rows, columns), strict=True))
     margins = [rows.before, columns.before, *(_margin_after(*pair) for pair in pairs)]
@@ -53,7 +54,7 @@ def conv_depth_to_space(builder: Builder, node: ir.Node, border: Border, order: 
     return _with_border(builder, resize, border, apply)
 
 
-@lowering(*RESIZES, into="ConvTranspose", variants=BORDERS)
+@lowering(*RESIZES, into="ConvTranspose", variants=[("edge",), ("rescale",)])
 def conv_transpose(builder: Builder, node: ir.Node, border: Border) -> ir.Value:
     """Each input pixel is spread over its neighbourhood in the output."""
     resize = read_resize(builder.context, node)

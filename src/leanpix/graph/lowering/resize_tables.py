@@ -7,7 +7,17 @@ import numpy as np
 import onnx_ir as ir
 
 from leanpix.graph.builder import Builder, integers
-from leanpix.graph.lowering.forms import along, convolve, known_rank, known_shape, lowering, need, numbers_like, total
+from leanpix.graph.lowering.forms import (
+    along,
+    convolve,
+    known_rank,
+    known_shape,
+    lowering,
+    need,
+    numbers_like,
+    swapped,
+    total,
+)
 from leanpix.graph.lowering.resampling import RESIZES, Stretch, read_resize
 from leanpix.graph.lowering.resize_filters import axis_length, first_pixel_if_alone, resized_length
 from leanpix.graph.lowering.weights import matrix
@@ -24,7 +34,7 @@ def matmul(builder: Builder, node: ir.Node, transposing: bool) -> ir.Value:
         axis, last, weights = stretch.axis, known_rank(x) - 1, numbers_like(x, _matrix(stretch))
         behind = [size for size in (dims(x) or ())[axis + 1 :] if isinstance(size, int)]
         if axis == last or transposing or (axis < last - 1 and len(behind) < last - axis):
-            swap = _swap(axis, last, last + 1)
+            swap = swapped(axis, last, last + 1)
             return builder.transpose(builder.op("MatMul", builder.transpose(x, swap), weights.T), swap)
         if axis == last - 1:
             return builder.op("MatMul", weights, x)
@@ -41,7 +51,7 @@ def transposed_convs(builder: Builder, node: ir.Node) -> ir.Value:
     def multiply(x: ir.Value, stretch: Stretch) -> ir.Value:
         weights = _matrix(stretch)
         need(len(known_shape(x)) == 4, "its input does not have four axes")
-        swap = _swap(stretch.axis, 1, 4)
+        swap = swapped(stretch.axis, 1, 4)
         return builder.transpose(convolve(builder, builder.transpose(x, swap), weights), swap)
 
     return _axis_by_axis(builder, node, multiply)
@@ -111,7 +121,3 @@ def _axis_by_axis(builder: Builder, node: ir.Node, apply: Callable[[ir.Value, St
 def _matrix(stretch: Stretch) -> np.ndarray:
     need(math.prod(stretch.sizes) <= _LARGEST_MATRIX, "its matrix would be too large")
     return matrix(*stretch.taps, stretch.sizes[0])
-
-
-def _swap(one: int, other: int, rank: int) -> list[int]:
-    return [other if axis == one else one if axis == other else axis for axis in range(rank)]
