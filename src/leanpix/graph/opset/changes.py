@@ -78,7 +78,7 @@ def _move_arguments(item: Encoding) -> None:
 
 def _count_axes_from_the_front(item: Encoding) -> None:
     """Negative axes came with opset 11."""
-    numbered = item.node.outputs[0] if item.op_type == "Unsqueeze" else operand(item.node, 0)
+    numbered = item.node.outputs[0] if item.op_type in ("Unsqueeze", "OneHot") else operand(item.node, 0)
     for name in {"axis", "axes"} & item.attributes.keys():
         if numbered is not None and (np.array(axes := item.attributes[name]) < 0).any():
             item.attributes[name] = np.where(np.array(axes) < 0, np.add(axes, known_rank(numbered)), axes).tolist()

@@ -16,10 +16,13 @@ from leanpix.graph.lowering.catalog import lowerings_of
 from leanpix.graph.lowering.choose import lower
 from leanpix.graph.lowering.forms import Declined
 from leanpix.graph.lowering.resampling import RESIZES
-from leanpix.graph.opset import resizes
+from leanpix.graph.opset import definitions, resizes
 from leanpix.graph.opset.changes import encode
-from leanpix.graph.opset.encoding import Encoding
+from leanpix.graph.opset.encoding import Encoding, schema
 from leanpix.graph.opset.spellings import SPELLINGS
+from leanpix.graph.passes.constants import fold_constants
+from leanpix.graph.passes.no_ops import remove_copies
+from leanpix.graph.rules import Runner
 from leanpix.graph.values import attribute, label
 
 OLDEST = 7
@@ -80,6 +83,8 @@ def _encodings(context: Context, version: int) -> list[Encoding]:
             return list(filter(None, encodings))
         if not attempts_left or not sum(_spell(context, node, version) for node in stuck if node.graph is not None):
             break
+        # What a spelling computes from shapes may have to be an attribute in the new opset.
+        Runner(context).run([fold_constants, remove_copies])
     raise LeanpixError(_refusal(version, stuck))
 
 
@@ -93,6 +98,8 @@ def _spell(context: Context, node: ir.Node, version: int) -> bool:
         elif node.op_type in SPELLINGS:
             found = SPELLINGS[node.op_type].build(builder, node)
             built = [found] if isinstance(found, ir.Value) else list(found)
+        elif schema(node.op_type, version) is None:
+            built = definitions.spell(builder, node)
     made = [value for part in context.touched for value in part.outputs]
     op_type = node.op_type
     for old, new in zip(tuple(node.outputs), built, strict=False):

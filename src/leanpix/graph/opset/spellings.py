@@ -21,6 +21,7 @@ from leanpix.graph.lowering.forms import (
     need,
 )
 from leanpix.graph.opset.changes import REDUCTIONS, SOFTMAXES
+from leanpix.graph.opset.einsum import einsum
 from leanpix.graph.values import attribute, dims, fixed_dims, is_used, numpy_type, operand
 
 
@@ -198,6 +199,13 @@ def depth_to_space_in_the_first_order(builder: Builder, node: ir.Node) -> ir.Val
     return builder.op("DepthToSpace", builder.op("Gather", x, integers(order), axis=1), blocksize=block)
 
 
-SPELLINGS = {
-    op_type: form for form in list(globals().values()) if isinstance(form, Lowering) for op_type in form.op_types
-}
+@lowering("Pow", into="Cast + Pow")
+def power_of_one_type(builder: Builder, node: ir.Node) -> ir.Value:
+    """Before opset 12 the exponent has the type of the base."""
+    x, exponent = data(node), data(node, 1)
+    need(x.dtype is not None and x.dtype.is_floating_point() and exponent.dtype != x.dtype, "its base is no float")
+    return builder.op("Pow", x, builder.op("Cast", exponent, to=x.dtype))
+
+
+_FORMS = [einsum, *(form for form in globals().values() if isinstance(form, Lowering))]
+SPELLINGS = {op_type: form for form in _FORMS for op_type in form.op_types}
