@@ -2,11 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from leanpix.engine.plan import Plan, Unsupported
 from leanpix.engine.probing import with_its_range, with_safe_precision
 from leanpix.engine.running import Engine
 from leanpix.errors import LeanpixError, UsageError, require_extra, unknown_name
+
+if TYPE_CHECKING:
+    import onnx
 
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "float32", "int16")
@@ -18,7 +22,6 @@ def load(model: Path | bytes, device: str = "cpu", threads: int | None = None, p
     `precision` is that of the CPU's products. `auto` takes 16-bit integers for 8-bit pictures, where they are faster.
     """
     from leanpix.engine import model_file
-    from leanpix.engine.planner import make_plan
 
     for kind, choice, known in (("device", device, DEVICES), ("precision", precision, PRECISIONS)):
         if choice not in known:
@@ -29,7 +32,7 @@ def load(model: Path | bytes, device: str = "cpu", threads: int | None = None, p
     name = str(model) if isinstance(model, Path) else "the model"
     proto = model_file.read(model, name)
     try:
-        plan = make_plan(proto)
+        plan = _plan(proto)
     except Unsupported as error:
         if device == "cuda":
             raise LeanpixError(f"{name} cannot run on the GPU: the engine does not plan {error}") from None
@@ -44,6 +47,25 @@ def load(model: Path | bytes, device: str = "cpu", threads: int | None = None, p
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _plan(model: "onnx.ModelProto") -> Plan:
+    """Plan the model as it is or, if it is channels-last or has functions, as the optimizer leaves it."""
+    from leanpix.engine.planner import make_plan
+
+    try:
+        return make_plan(model)
+    except Unsupported as error:
+        if not model.functions and all(node.op_type != "Transpose" for node in model.graph.node):
+            raise
+        from leanpix.graph.optimizer import optimize
+
+        try:
+            return make_plan(optimize(model, io="nchw").model)
+        except LeanpixError:
+            raise error from None
+        except Unsupported as later:
+            raise Unsupported(f"{later}, which it has once made channels-first") from None
 
 
 def _on_gpu(plan: Plan) -> Engine:

@@ -212,7 +212,8 @@ class Plan:
 
     @property
     def store(self) -> Store:
-        assert isinstance(last := self.steps[-1], Store)
+        last = self.steps[-1]
+        assert isinstance(last, Store)
         return last
 
     @property

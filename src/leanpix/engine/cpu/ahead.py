@@ -1,4 +1,7 @@
-"""Lists of the blocks that a kernel will want next, for `products` to fetch. Each function returns the list's end."""
+"""Lists of the blocks (one vector of channels of one tile) that a kernel will want next, for `products` to fetch.
+
+Each function adds to the list at `end` and returns its new end, where it leaves one harmless address.
+"""
 
 from typing import Any
 
@@ -20,7 +23,7 @@ def add_sources(end: int, step: Any, row: int, column: int, zeros: int) -> int:
         source = source_at(step.sources, index)
         address = tile_of(source, row, column, zeros)
         if address != zeros:
-            end = _add(end, address, (source.count + LANES - 1) // LANES)
+            end = _add(end, address, (source.channels + LANES - 1) // LANES)
     int64s(end)[0] = zeros
     return end
 

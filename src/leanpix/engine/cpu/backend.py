@@ -46,7 +46,7 @@ class CpuBackend:
     def _program_for(self, height: int, width: int) -> Program:
         size = self._plan.fit(height, width)
         if self._program is None or self._program.size != size:
-            spare, self._program = self._program and self._program.memory, None
+            spare, self._program = self._program.memory if self._program else None, None
             self._program = Program(self._plan, self._works, size, self._threads, spare)
         return self._program
 
@@ -56,7 +56,7 @@ class CpuBackend:
         addresses = address_of(image), address_of(result)
         program.picture[:] = Picture(*addresses, height, width, self._plan.scale, image.itemsize, address_of(level))
         program.progress[:] = 0
-        # The tables hold bare addresses, so each thread keeps the arrays alive, in case the caller is interrupted twice.
+        # The tables hold bare addresses, so each thread keeps the arrays alive, even if the caller is long gone.
         work = functools.partial(self._work, program, (image, result, level), stop := threading.Event())
         with ThreadPoolExecutor(program.threads) as pool:
             try:

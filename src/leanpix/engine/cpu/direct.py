@@ -23,9 +23,9 @@ def _list_runs(step: Any, row: int, column: int, scratch: Any) -> int:
     count = 0
     for index in range(step.source_count):
         source, run = source_at(step.sources, index), run_at(scratch.runs, count)
-        run.address, run.count, run.position = (
+        run.address, run.words, run.position = (
             tile_of(source, row, column, scratch.zeros),
-            source.count,
+            source.channels,
             source.position,
         )
         count += run.address != scratch.zeros
@@ -49,7 +49,7 @@ def _narrow_runs(step: Any, count: int, scratch: Any) -> None:
     for index in range(count):
         run, out = run_at(scratch.runs, index), scratch.staging + index * BLOCK // 2
         narrow(factor, (run.address, VECTOR), (step.gains + run.position * FLOAT, 0), PIXELS, (out, VECTOR // 2))
-        run.address, run.count, run.position = out, (run.count + 1) // 2, run.position // 2
+        run.address, run.words, run.position = out, (run.words + 1) // 2, run.position // 2
 
 
 @inlined
@@ -88,8 +88,8 @@ def direct(step: Any, first: int, last: int, scratch: Any) -> None:
     pixel = step.depth * FLOAT
     for y in range(step.kernel_rows):
         run = run_at(scratch.runs, y)
-        run.address, run.count = scratch.planes + y * width * pixel, step.kernel_columns * step.depth
-        run.position = y * run.count
+        run.address, run.words = scratch.planes + y * width * pixel, step.kernel_columns * step.depth
+        run.position = y * run.words
     down, across = step.stride_rows * width * pixel, step.stride_columns * pixel
     for row in range(first, last):
         for column in range(step.columns):
@@ -102,7 +102,7 @@ def direct(step: Any, first: int, last: int, scratch: Any) -> None:
                         source = source_at(step.sources, index)
                         address = tap_at(source.row_taps, y).place + tap_at(source.column_taps, x).place
                         _copy_vector(target, address + source.offset if address >= 0 else scratch.zeros)
-                        target += source.count * FLOAT
+                        target += source.channels * FLOAT
             result, ahead = result_of(step, row, column, scratch), scratch.ahead
             end = add_result(ahead, step, row, column + _AHEAD, scratch.zeros)
             for index in range(step.block_count):

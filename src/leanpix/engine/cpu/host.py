@@ -7,15 +7,18 @@ and every offset within it is a constant, whatever the picture's size or the num
 from llvmlite import binding
 from numba.core import codegen, config
 
-_NAME = config.CPU_NAME or binding.get_host_cpu_name()
-_FEATURES = set((codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+_WANTED = vars(config)  # Numba sets these from NUMBA_CPU_NAME and NUMBA_CPU_FEATURES
+_NAME = _WANTED["CPU_NAME"] or binding.get_host_cpu_name()
+_FEATURES = set(
+    (codegen.get_host_cpu_features() if _WANTED["CPU_FEATURES"] is None else _WANTED["CPU_FEATURES"]).split(",")
+)
 
 LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 REGISTERS = 32 if _FEATURES & {"+avx512bw", "+neon"} else 16
 HAS_INT16 = LANES > 4
 """Whether there is an instruction for dot products of 16-bit integers."""
 FAST_INT16 = bool(_FEATURES & {"+avx512vnni", "+avxvnni"}) or _NAME == "znver3"
-"""Whether those run at about twice the rate of float32. Zen 3 has no VNNI, but adds on other pipes than it multiplies."""
+"""Whether those run at about twice the rate of float32. Zen 3 has no VNNI, but has pipes to spare for the adds."""
 
 TILE = 4
 PIXELS = TILE * TILE

@@ -32,11 +32,12 @@ class Program:
     ) -> None:
         self.size, self._reach, self._keeper = size, Reach(size), Keeper()
         rows, columns = map(tiles_for, size)
+        threads = min(threads, rows, -(-len(works) // 2))  # a pass has one thread at a time
         tasks = [
             Task(work.step, plan.phases[work.step], self._reach.rows(work), self._reach.reads(work)) for work in works
         ]
         done = schedule(tasks, rounds_for(rows, columns, threads))
-        self.rounds, self.threads = done.shape[1] - 1, min(threads, rows)
+        self.rounds, self.threads = done.shape[1] - 1, threads
         self._lay_out(plan, tasks, done, spare)
         self._valid = functools.cache(self._valid_pixels)
         self._masks = {mask: np.zeros_like(self._valid(self._reach.pixels(mask))) for mask in plan.masks}
@@ -129,7 +130,7 @@ class Program:
             channels=work.channels,
             vectors=vectors,
             valid=valid,
-            on=self._bits(step, step if isinstance(step, Mask) else gate and gate.mask)[0],
+            on=self._bits(step, step if isinstance(step, Mask) else gate.mask if gate else None)[0],
             pitch=pitch,
             tiles=work.tiles,
             keep=keeper.floats(np.ones(work.keep), vectors * LANES),

@@ -45,7 +45,7 @@ class Reach:
         own = np.arange(self.rows(work))
         same, first = (own, own + 1), (0 * own, 0 * own + 1)
         reads = [Read(step, *(first if step.height is single else same)) for step in work.computes.operands]
-        if work.step is not None and isinstance(work.step, Conv) and work.step.gate:
+        if isinstance(work.step, Conv) and work.step.gate:
             reads.append(Read(work.step.gate.mask, *same))
         if work.kind == Kind.WINOGRAD:
             span = np.maximum(own - 1, 0), np.minimum(own + 2, len(own))

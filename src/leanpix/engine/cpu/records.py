@@ -45,7 +45,7 @@ class Source(NamedTuple):
     pitch: int = 0
     offset: int = 0
     """From a tile to its first channel of interest."""
-    count: int = 0
+    channels: int = 0
     position: int = 0
     """That channel's place among the Conv's inputs."""
     row_taps: int = 0
@@ -53,7 +53,7 @@ class Source(NamedTuple):
 
 
 class Tap(NamedTuple):
-    """A row or a column of a map. A pixel lies at its row's `place` plus its column's, or outside if that is negative."""
+    """A row or a column of a map. A pixel lies at the sum of its two `place`s, or outside if that is negative."""
 
     place: int
     extra: int
@@ -72,7 +72,7 @@ class Run(NamedTuple):
     """Words of input that lie side by side in memory."""
 
     address: int
-    count: int
+    words: int
     position: int
 
 

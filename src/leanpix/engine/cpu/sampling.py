@@ -65,6 +65,8 @@ def _add_row(total: Int, earlier: Int, tiles: Int, count: Int, tile: Int, share:
         for pixel in range(PIXELS):
             sums[pixel % TILE].set(sums[pixel % TILE].get() + load(tiles + column * tile + pixel * VECTOR))
     store(total, load(earlier) + sum(each.get() for each in sums) * broadcast(share))
+    for pixel in range(1, PIXELS):
+        store(total + pixel * VECTOR, 0)
 
 
 @kernel

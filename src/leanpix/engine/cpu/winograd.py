@@ -85,7 +85,7 @@ def _inputs(step: Any, row: int, column: int, out: int, plane: int, zeros: int) 
             tile_of(s, row, left, zeros), tile_of(s, row, column, zeros), tile_of(s, row, right, zeros),
             tile_of(s, down, left, zeros), tile_of(s, down, column, zeros), tile_of(s, down, right, zeros),
         )  # fmt: skip
-        for v in range((s.count + LANES - 1) // LANES):
+        for v in range((s.channels + LANES - 1) // LANES):
             _transform_input(around, v * BLOCK, out + s.position * FLOAT + v * VECTOR, plane)
 
 

@@ -11,7 +11,7 @@ def upstream(last: Step) -> list[Step]:
     order: list[Step] = []
     seen, path = {last}, [(last, iter(last.needs))]
     while path:
-        step, rest = path[-1]
+        rest = path[-1][1]
         need = next((need for need in rest if need not in seen), None)
         if need is None:
             order.append(path.pop()[0])

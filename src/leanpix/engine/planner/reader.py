@@ -97,5 +97,8 @@ class Reader:
             raise Unsupported
         attributes = {each.name: _attribute(each) for each in proto.attribute}
         node = Node(self.algebra.name, inputs, attributes, len(proto.output), self.opset, self.algebra, self.declared)
-        results = table[proto.op_type](node)
+        try:
+            results = table[proto.op_type](node)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            raise Unsupported("unexpected inputs or attributes") from None  # onnxruntime will say if they are invalid
         return results if isinstance(results, list) else [results]

@@ -62,7 +62,8 @@ class _Resolver:
     def _conv(self, conv: Conv) -> Conv:
         conv = replace(conv, sources=self._pieces(conv.sources))
         if gate := conv.gate:
-            assert isinstance(mask := self._map(gate.mask), Mask)
+            mask = self._map(gate.mask)
+            assert isinstance(mask, Mask)
             conv = replace(conv, gate=replace(gate, mask=mask, narrow=gate.narrow and self._conv(gate.narrow)))
         return conv
 
