@@ -41,6 +41,12 @@ BLOCKS = {
         c{i} = Reshape(b{i}, a{i})
         d{i} = Mul(c{i}, half)
         x{j} = Sigmoid(d{i})""",
+    # The input is read by every block.
+    "fan": """a{i} = Transpose<perm=[0,3,1,2]>(x0)
+        b{i} = Mul(a{i}, v{i})
+        c{i} = Transpose<perm=[0,2,3,1]>(b{i})
+        d{i} = Tanh(x{i})
+        x{j} = Max(c{i}, d{i})""",
 }
 WEIGHTS = {"w": (8, 8, 3, 3), "v": (8,), "h": (4, 4, 1, 1)}
 SHARED = {"grouped": np.array([1, 2, 4, 8, 8]), "whole": np.array([1, 8, 8, 8]), "half": np.array(0.5, np.float32)}

@@ -59,6 +59,15 @@ def test_a_model_that_wakes_only_for_bright_pictures_gets_one():
     assert not leanpix.verify(*models)
 
 
+def test_a_model_that_runs_wild_on_noise_is_judged_by_the_picture():
+    def wild(gain, slope=1):
+        body = "n = Neg(x) \n r = Relu(n) \n m = Mul(r, k) \n s = Sin(m) \n t = Mul(x, slope) \n y = Add(s, t)"
+        return unary(body, k=floats(gain), slope=floats(slope))
+
+    assert "unstable" in leanpix.verify(wild(1e5), wild(1e5 + 0.01)).notes[0]
+    assert not leanpix.verify(wild(1e5), wild(1e5 + 0.01, slope=1.01))
+
+
 def test_a_random_output_is_compared_by_shape():
     noisy = unary("n = RandomNormalLike(x) \n y = Add(x, n)")
     assert leanpix.verify(noisy, unary("n = RandomNormalLike<seed=5.0>(x) \n y = Add(x, n)"))

@@ -2,8 +2,10 @@
 
 import bisect
 import functools
+import gc
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -17,12 +19,12 @@ from leanpix.graph import pipeline, saving
 from leanpix.graph.context import Context
 from leanpix.graph.feeds import Sample
 from leanpix.graph.loading import ModelLike, Source, external_tensors, open_context, root_cause
-from leanpix.graph.options import Options
+from leanpix.graph.options import TO_NCHW, Options
+from leanpix.graph.reference import CannotRun, Reference
 from leanpix.graph.report import Left, Report, Rescue, Summary, Verification
 from leanpix.graph.rules import PassFailed, Runner
 from leanpix.graph.summary import summarize
 from leanpix.graph.values import label
-from leanpix.graph.verify import CannotRun, Reference
 
 
 class Result:
@@ -51,6 +53,19 @@ class Result:
             scratch.write_bytes(self._data)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is a great many objects that stay alive. Scanning them for garbage took a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def optimize(
     model: ModelLike,
     *,
@@ -181,7 +196,9 @@ class _Job:
 
     def attempt(self, skipped: frozenset[str], context: Context | None = None) -> _Attempt:
         """Rewrite without the passes in `skipped`, and check the result."""
-        context = context or open_context(self.source, self.options)
+        if context is None:
+            gc.collect()  # the weights of earlier attempts
+            context = open_context(self.source, self.options)
         runner = Runner(context, skipped)
         try:
             pipeline.rewrite(runner, self.target)
@@ -193,7 +210,7 @@ class _Job:
             named = str(error).startswith(self.source.name)
             raise error if named else LeanpixError(f"{self.source.name}: {error}") from error
         turned = context.turned
-        shapes = {k: [v[0], v[3], v[1], v[2]] if k in turned else v for k, v in self.shapes.items()}
+        shapes = {k: [v[axis] for axis in TO_NCHW] if k in turned else v for k, v in self.shapes.items()}
         after = summarize(context, shapes, saving.weight_bytes(context.model))
         saving.finish(context)
         attempt = _Attempt(context, list(runner.fired), after=after)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 TURNED_KEY = "leanpix.channels_first"
 """The graph's metadata under this key names the inputs and outputs that `io="nchw"` turned round, one to a line."""
 

@@ -142,6 +142,8 @@ class Shapes:
                 # Runtimes and the older specification disagree on a last window that starts in the padding.
                 newer = _ask_onnx(node, _POOLS_DROP_EMPTY_WINDOWS, data) or results
                 results = [(a[0], _common(a[1], b[1])) for a, b in zip(results, newer, strict=True)]
+            if results and _is_dilated_and_same(node):
+                results = [(kind, sizes and [*sizes[:2], *[None] * len(sizes[2:])]) for kind, sizes in results]
             if results and is_op(node, "Resize", "Upsample"):
                 sizes = symbolic.resized_as_run(node, results[0][1], self.contents)
                 self.disputed |= sizes != results[0][1]
@@ -183,6 +185,12 @@ def _keeps_type_and_shape(node: ir.Node) -> bool:
     if node.op_type in ("Add", "Div", "Mul", "Sub"):
         return dims(operand(node, 1)) in ((), dims(first))
     return node.op_type in ("BatchNormalization", "Clip", "Identity", "LeakyRelu", "PRelu", "Relu", "Sigmoid")
+
+
+def _is_dilated_and_same(node: ir.Node) -> bool:
+    """onnxruntime pads such a pool as if it were not dilated, and so makes it smaller than ONNX says."""
+    dilated = node.op_type.endswith("Pool") and max(attribute(node, "dilations", [1])) > 1
+    return dilated and attribute(node, "auto_pad", "").startswith("SAME")
 
 
 def _vagueness(size: Dim) -> int:

@@ -145,6 +145,8 @@ def _windows(node: ir.Node, old: Sequence[Dim], derive: Derive) -> Sizes | None:
     strides, dilations = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
     pads = attribute(node, "pads", [0] * 2 * count)
     same = attribute(node, "auto_pad", "").startswith("SAME")
+    if same and max(dilations) > 1:
+        return None
     sizes: list[Dim | None] = [None, None]
     for axis, size in enumerate(old[2:]):
         lost = 0 if same else (kernel[axis] - 1) * dilations[axis] - pads[axis] - pads[axis + count]

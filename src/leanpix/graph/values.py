@@ -52,7 +52,7 @@ def argument(node: ir.Node, name: str, index: int, default: Any = ()) -> Any:
     if (value := operand(node, index)) is None:
         return default
     array = constant(value)
-    return None if array is None else array.tolist()
+    return None if array is None else (array.ravel() if name == "axes" else array).tolist()
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:

@@ -53,7 +53,7 @@ def _evaluated(context: Context, node: ir.Node) -> list[np.ndarray] | None:
     freed = sum(nominal_bytes(value) for value in given if elements(value.shape) > SMALL and sole_consumer(value))
     growth = size - freed if size > 8 * SMALL else 0
     if size > read + _GROWTH_PER_FOLD or (growth > 0 and not context.may_grow(growth)):
-        context.left(node, f"folding it would add {growth / 1e6:.2f} MB to the file")
+        context.left(node, "folding it would make the file much larger")
         return None
     results = evaluate(node, [constant(value) for value in node.inputs], context.opset)
     if results and any(array.size <= SMALL or node.op_type == "NonZero" for array in results):

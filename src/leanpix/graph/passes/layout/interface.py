@@ -4,12 +4,11 @@ import onnx_ir as ir
 
 from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
-from leanpix.graph.options import TURNED_KEY
+from leanpix.graph.options import TO_NCHW, TO_NHWC, TURNED_KEY
 from leanpix.graph.passes.layout.movers import compose
 from leanpix.graph.passes.layout.nets import Nets
 from leanpix.graph.values import dims, rank
 
-TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 _MOST_COLOURS = 4
 
 

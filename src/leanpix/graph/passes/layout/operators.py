@@ -222,9 +222,8 @@ def _repeat(context: Context, node: ir.Node, count: int) -> Mover | None:
 def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
     """Runtimes resize the last axes well and others slowly or not at all, so it only ever moves towards that."""
     old, new = dims(node.inputs[0]), dims(node.outputs[0])
-    lengths = [dims(value) for value in node.inputs[1:] if value is not None]
-    if old is None or new is None or None in lengths:
-        return None
+    if old is None or new is None or attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None  # onnxruntime extrapolates outside a crop differently in each layout
     listed = attribute(node, "axes")
     place = 1 if len(node.inputs) <= 2 else 2
     scales = dict(zip(listed or range(count), argument(node, "scales", place) or (), strict=False))
@@ -245,8 +244,6 @@ def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
         for index, value in enumerate(inputs[1:], 1):
             if index >= place and value is not None and dims(value) != (0,):
                 inputs[index] = _picked(builder, value, order)
-        if attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
-            inputs[1] = _picked(builder, inputs[1], [*order, *(count + axis for axis in order)])
         return again(builder, node, inputs)
 
     return Framed(node, count, whole(node, count), write, allows)

@@ -4,6 +4,7 @@ Exporters spell a shuffle in many ways, so none is matched as a pattern. Instead
 has a number in place of each plane of pixels, and the result says where every channel of every tensor came from.
 """
 
+import bisect
 import math
 from dataclasses import dataclass
 
@@ -63,7 +64,7 @@ class Routes:
     def origins(self, value: ir.Value) -> list[int]:
         """The places in `sources` that `value` has channels of."""
         numbers = self._planes[value].numbers % _PER_PICTURE
-        return np.unique(np.searchsorted(self.starts, numbers, "right") - 1).tolist()
+        return sorted({bisect.bisect_right(self.starts, number) - 1 for number in numbers.ravel().tolist()})
 
     def _follow(self, node: ir.Node) -> bool:
         if not is_op(node, *RESHAPES, "Concat", "Gather", "Slice", "Split", "Transpose") or node.meta.get("keep"):
