@@ -17,7 +17,7 @@ _NANOSECONDS_PER_NODE = 700
 _BLOCK = 16
 _ALIGNMENT = 4
 _MULTIPLY_ADDS_PER_NANOSECOND = {"dense": 135, "unaligned": 60, "depthwise": 70, "unaligned depthwise": 11}
-_NANOSECONDS_PER_ELEMENT = {"Pad": 0.15, "Slice": 0.15, "DepthToSpace": 0.65, "Transpose": 0.4, "PRelu": 3.0}
+_NANOSECONDS_PER_ELEMENT = {"Pad": 0.15, "Slice": 0.15, "DepthToSpace": 0.75, "Transpose": 0.4, "PRelu": 3.0}
 _NANOSECONDS_PER_PLAIN_ELEMENT = 0.08
 _RESIZE_NANOSECONDS_PER_ELEMENT = {"nearest": 0.3, "linear": 1.05, "cubic": 42.0}
 _BLOCKED_RESIZE_NANOSECONDS_PER_ELEMENT = 0.2
@@ -116,9 +116,7 @@ def _nanoseconds(node: ir.Node, sizes: _Sizes) -> float:
     memory = max(read, written) * _NANOSECONDS_PER_PLAIN_ELEMENT
     match node.op_type:
         case "Conv":
-            inputs = _weight_shape(node)[1] * attribute(node, "group", 1)
-            unblocked = inputs > _BLOCK and inputs % _ALIGNMENT
-            memory += (read + written) * _REORDER_NANOSECONDS_PER_ELEMENT if unblocked else 0
+            memory += (read + written) * _REORDER_NANOSECONDS_PER_ELEMENT if _unblocked(node) else 0
             return memory + _multiply_adds(node, sizes) * _nanoseconds_per_multiply_add(node)
         case "ConvTranspose":
             summed_over = _weight_shape(node)[0] / attribute(node, "group", 1)
@@ -150,6 +148,12 @@ def _nanoseconds_per_multiply_add(node: ir.Node) -> float:
     return max(1 / rates["unaligned"], group / outputs / rates["unaligned depthwise"])
 
 
+def _unblocked(node: ir.Node | None) -> bool:
+    """Whether `node` is a Conv that works outside the blocked layout, for its number of channels."""
+    inputs = _weight_shape(node)[1] * attribute(node, "group", 1) if node is not None else 0
+    return inputs > _BLOCK and inputs % _ALIGNMENT > 0
+
+
 def _waste(channels: int) -> float:
     return math.ceil(channels / _BLOCK) * _BLOCK / max(channels, 1)
 
@@ -163,6 +167,6 @@ def _resize_nanoseconds_per_element(node: ir.Node) -> float:
     mode, scales = attribute(node, "mode", "nearest"), _scales(node)
     channels = (*(dims(node.inputs[0]) or ()), 0, 0)[1]
     whole = scales[:2] == [1, 1] and all(scale == int(scale) for scale in scales)
-    if mode != "cubic" and whole and isinstance(channels, int):
+    if mode != "cubic" and whole and isinstance(channels, int) and not _unblocked(producer(node.inputs[0], "Conv")):
         return min(_BLOCKED_RESIZE_NANOSECONDS_PER_ELEMENT * _waste(channels), _RESIZE_NANOSECONDS_PER_ELEMENT[mode])
     return _RESIZE_NANOSECONDS_PER_ELEMENT.get(mode, _RESIZE_NANOSECONDS_PER_ELEMENT["linear"])
