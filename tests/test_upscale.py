@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -84,10 +85,18 @@ def test_hidden_colour_changes_nothing(upscaler):
 
 def test_opaque_alpha_changes_nothing_and_costs_no_second_run(upscaler, monkeypatch):
     expected = np.dstack([upscaler(samples.photo()), np.full((64, 96), 255)])
-    runs, run = [], upscaler.engine(2).backend.run
-    monkeypatch.setattr(upscaler.engine(2).backend, "run", lambda *arguments: runs.append(run(*arguments)))
+    engine = Mock(wraps=upscaler.engine(2), scale=2, channels=3)
+    monkeypatch.setattr(upscaler, "engine", lambda scale: engine)
     assert np.array_equal(upscaler(samples.photo().convert("RGBA")), expected)
-    assert len(runs) == 1
+    assert engine.call_count == 1
+
+
+def test_progress_only_rises_through_alpha_and_passes(upscaler):
+    shares = []
+    upscaler.to_size(samples.sticker(), (384, 256), shares.append)
+    assert len(shares) >= 4
+    assert shares == sorted(shares)
+    assert 0 <= shares[0] < 0.2 < shares[-1] <= 1
 
 
 def test_a_dark_ramp_shows_no_grid(upscaler):

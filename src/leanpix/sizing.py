@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from leanpix.errors import UsageError
 from leanpix.media.arrays import Size
@@ -42,3 +42,11 @@ def passes(factor: float, scales: Collection[int]) -> tuple[int, ...]:
     count = max(1, math.ceil(math.log(factor / _TOLERATED_STRETCH, largest)))
     choices = sorted(itertools.combinations_with_replacement(sorted(scales), count), key=math.prod)
     return next((choice for choice in choices if math.prod(choice) >= factor), choices[-1])
+
+
+def stretches(steps: Sequence[int]) -> list[tuple[float, float]]:
+    """Where each pass starts and ends, as shares of the whole time: a pass costs as much as it has input pixels."""
+    costs = [math.prod(steps[:place]) ** 2 for place in range(len(steps))]
+    return (
+        list(itertools.pairwise(done / sum(costs) for done in itertools.accumulate(costs, initial=0))) if steps else []
+    )

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,7 @@ class Upscaler:
         scale: From 1 to 64, whole or not. None is a model file's own scale, and 2 for a shipped model.
         device: "cpu", "cuda", or "auto" to leave the choice to leanpix.
         threads: How many CPU threads the engine uses. None is one for each core.
+        precision: "float32", "int16", or "auto" for the faster one that is safe for the model.
         lazy: Put off loading a shipped model until there is work for it.
     """
 
@@ -42,11 +44,12 @@ class Upscaler:
         device: str = "cpu",
         threads: int | None = None,
         *,
+        precision: str = "auto",
         lazy: bool = False,
     ) -> None:
         if scale is not None:
             sizing.check_scale(scale)
-        self._device, self._threads = device, threads
+        self._device, self._threads, self._precision = device, threads, precision
         self.callers = _GPU_CALLERS if device == "cuda" else 1
         """How many threads must call it at once to keep the device busy."""
         self._lock = threading.Lock()
@@ -100,13 +103,18 @@ class Upscaler:
         check_pixels([max(result, (size[0] * reach, size[1] * reach), key=math.prod)])
         return result
 
-    def to_size(self, pixels: np.ndarray, size: Size) -> np.ndarray:
-        """Bring HWC uint8, uint16 or float32 to exactly `size`: passes of the network, then a resize for the rest."""
+    def to_size(
+        self, pixels: np.ndarray, size: Size, progress: Callable[[float], None] = lambda share: None
+    ) -> np.ndarray:
+        """Bring HWC uint8, uint16 or float32 to exactly `size`: passes of the network, then a resize for the rest.
+
+        `progress` is told now and then what share of the work is done.
+        """
         if pixels.dtype == np.float32 and not np.isfinite([pixels.min(), pixels.max()]).all():
             raise UsageError("the picture holds NaN or infinity; replace those values first")
-        result = pixels
-        for step in self._passes(size_of(pixels), size):
-            result = channels.enlarge(result, self.engine(step))
+        result, steps = pixels, self._passes(size_of(pixels), size)
+        for step, stretch in zip(steps, sizing.stretches(steps), strict=True):
+            result = channels.enlarge(result, channels.Network(self.engine(step), progress, *stretch))
         if size_of(result) != size:
             image = to_image(result)
             if result is pixels and not alpha.is_opaque(pixels):
@@ -127,8 +135,8 @@ class Upscaler:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the model's weights, whatever their file is called."""
-        digest = hashlib.sha256()
+        """A hash of the model's weights, whatever their file is called, and the precision asked for."""
+        digest = hashlib.sha256(self._precision.encode())
         for source in self._models.values():
             digest.update(source if isinstance(source, bytes) else source.read_bytes())
         return digest.hexdigest()
@@ -138,7 +146,7 @@ class Upscaler:
         return sizing.passes(max(result) / max(size), self._models)
 
     def _load(self, source: Path | bytes) -> Engine:
-        loaded = load(source, device=self._device, threads=self._threads)
+        loaded = load(source, device=self._device, threads=self._threads, precision=self._precision)
         if loaded.fallback:
             logging.getLogger("leanpix").warning(loaded.fallback)
         return loaded

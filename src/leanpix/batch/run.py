@@ -122,8 +122,15 @@ class Run:
 
     def _enlarge_picture(self, task: _Task, picture: Picture) -> None:
         def enlarge(pixels: np.ndarray) -> np.ndarray:
-            result = self._upscaler.to_size(pixels, self._size(size_of(pixels)))
-            self._advance(task.job.source, 1 / len(picture.frames))
+            reported = 0.0
+
+            def progress(share: float) -> None:
+                nonlocal reported
+                self._advance(task.job.source, (share - reported) / len(picture.frames))
+                reported = share
+
+            result = self._upscaler.to_size(pixels, self._size(size_of(pixels)), progress)
+            progress(1)
             return result
 
         task.picture = picture.map(enlarge)

@@ -29,6 +29,7 @@ def command(
     overwrite: bool = False,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     threads: int | None = None,
+    precision: Literal["auto", "float32", "int16"] = "auto",
 ) -> int:
     """Enlarge pictures, folders and video.
 
@@ -58,6 +59,7 @@ def command(
         overwrite: Redo finished results, and replace other files that are in the way.
         device: Where the network runs.
         threads: CPU threads for the network. By default one for each core.
+        precision: The arithmetic for 8-bit pictures on a CPU. auto takes int16 where it is faster and safe.
     """
     if not inputs:
         raise UsageError("name a picture, a video or a folder, as in: leanpix upscale photo.jpg")
@@ -70,7 +72,8 @@ def command(
 
     started = time.perf_counter()
     settings = Settings(width, height, format, quality, codec, compare, overwrite)
-    upscaler = Upscaler(model, scale, device, threads, lazy=True)  # a bad or finished file is then answered at once
+    # Lazily, so that a bad or finished file is answered at once.
+    upscaler = Upscaler(model, scale, device, threads, precision=precision, lazy=True)
     work = plan(inputs, output, settings.label(upscaler.scale), settings)
     with progress("upscaling") as bar:
         display = _Display(bar, files=len(work.jobs) + len(work.problems))
