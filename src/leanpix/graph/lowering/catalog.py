@@ -7,6 +7,8 @@ from leanpix.graph.lowering import (
     convolutions,
     elementwise,
     movement,
+    neighbours,
+    norms,
     reductions,
     resize_filters,
     resize_native,
@@ -15,7 +17,18 @@ from leanpix.graph.lowering import (
 from leanpix.graph.lowering.forms import Lowering
 from leanpix.graph.opset import spellings
 
-_MODULES = (resize_tables, resize_filters, resize_native, movement, blocks, elementwise, convolutions, reductions)
+_MODULES = (
+    resize_tables,
+    resize_filters,
+    resize_native,
+    movement,
+    blocks,
+    elementwise,
+    convolutions,
+    reductions,
+    norms,
+    neighbours,
+)
 # Operators that are too new for an opset are too new for some chips.
 _SPELLINGS = (
     spellings.hard_swish,

@@ -3,6 +3,7 @@
 Operators that meet an objection are lowered in their turn, so short lowerings add up to long recipes.
 """
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ _HEAVY_BYTES = 1 << 19
 """New constants beyond this, for one node, are a last resort: they would swell the file."""
 _MULTIPLY_ADDS_PER_ELEMENT = 32
 """Roughly what an accelerator computes in the time that it moves one element."""
+_DEPTHWISE_WASTE = 8
+"""A depthwise Conv leaves most of a chip's multipliers idle."""
 
 
 class _Score(NamedTuple):
@@ -66,17 +69,10 @@ def lower(context: Context, node: ir.Node, only: Collection[str] | None = None) 
 
 def _best(context: Context, node: ir.Node, within: tuple[Lowering, ...], only: Collection[str] | None) -> _Choice:
     """`within` holds the lowerings that made this node, which may not be used again."""
-    objection, target = objection_to(context, node), context.options.target
+    objection = objection_to(context, node)
     to_beat = objection.severity if objection else Severity.slow
-    preferred, banned = (target.prefer, target.never) if target else (CPU_PREFERENCES, ())
-    ranks = {
-        form: preferred.index(form.name) if form.name in preferred else len(preferred)
-        for form in (
-            *lowerings_of(node.op_type),
-            *lowerings_of(ANY if objection and objection.about_neighbours else ""),
-        )
-        if form not in within and form.name not in banned and (only is None or form.name in only)
-    }
+    forms = [*lowerings_of(node.op_type), *(lowerings_of(ANY) if objection and objection.about_neighbours else ())]
+    ranks = _ranked(context, [form for form in forms if form not in within and (only is None or form.name in only)])
     scores: dict[_Choice, _Score] = {}
     reasons: dict[Lowering, str] = {}
     for form in sorted(ranks, key=ranks.__getitem__):
@@ -97,6 +93,17 @@ def _best(context: Context, node: ir.Node, within: tuple[Lowering, ...], only: C
     return min(scores, key=scores.__getitem__)
 
 
+def _ranked(context: Context, forms: list[Lowering]) -> dict[Lowering, int]:
+    """The place of each lowering that the target allows. Cost decides among those of one place."""
+    target = context.options.target
+    first, last, never = (target.prefer, target.last_resort, target.never) if target else (CPU_PREFERENCES, (), ())
+    return {
+        form: first.index(form.name) if form.name in first else len(first) + (form.name in last)
+        for form in forms
+        if form.name not in never
+    }
+
+
 def _try(
     context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]
 ) -> tuple[Objection | None, bool, float]:
@@ -108,8 +115,10 @@ def _try(
         if _is_quantized(node) and [part.op_type for part in parts] not in ([node.op_type], ["Expand"]):
             need(not context.options.target, "it is quantized, and its parts would not be: start from the float model")
             need(not _blends(node), "it is quantized, and a sum in another order would round halves the other way")
+        # Of two routes to the same nodes, the more direct wins, and names the rewrite.
+        cost = sum(map(_cost, parts)) + sum(part not in made for part in parts)
         heavy = _constant_bytes(parts) - 2 * _constant_bytes([node]) > _HEAVY_BYTES
-        return worst(objection_to(context, part) for part in parts), heavy, sum(map(_cost, parts))
+        return worst(objection_to(context, part) for part in parts), heavy, cost
 
 
 def _replace(context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]) -> list[ir.Node]:
@@ -181,4 +190,9 @@ def _constant_bytes(nodes: Sequence[ir.Node]) -> int:
 def _cost(node: ir.Node) -> float:
     """Elements read and written, and the arithmetic on the same scale. Only the order of two costs means anything."""
     moved = sum(nominal_elements(value) for value in (*node.inputs, *node.outputs) if value is not None)
-    return moved + multiply_adds(node) / _MULTIPLY_ADDS_PER_ELEMENT
+    work = multiply_adds(node)
+    if node.op_type == "ConvTranspose":  # chips fill the input with zeros, and convolve at the size of the output
+        work *= math.prod(attribute(node, "strides", ()))
+    if attribute(node, "group", 1) > 1:
+        work *= _DEPTHWISE_WASTE
+    return moved + work / _MULTIPLY_ADDS_PER_ELEMENT

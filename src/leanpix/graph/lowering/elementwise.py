@@ -1,8 +1,6 @@
 """Arithmetic and activations, each in terms of others."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -24,8 +22,7 @@ from leanpix.graph.lowering.forms import (
     total,
 )
 from leanpix.graph.passes.arithmetic.affine import read_affine
-from leanpix.graph.rules import ANY
-from leanpix.graph.values import attribute, attributes, constant, dims, numpy_type, producer
+from leanpix.graph.values import attribute, constant, dims, numpy_type, producer
 
 
 def negated(builder: Builder, x: ir.Value) -> ir.Value:
@@ -224,32 +221,3 @@ def broadcast_written_out(builder: Builder, node: ir.Node) -> ir.Value:
         return np.broadcast_to(fixed, shape).copy()
 
     return builder.op(node.op_type, *map(whole, _operands(node)))
-
-
-def _copied(builder: Builder, node: ir.Node) -> Sequence[ir.Value]:
-    settings: dict[str, Any] = attributes(node)
-    return builder.node(node.op_type, *node.inputs, outputs=len(node.outputs), **settings).outputs
-
-
-@lowering(ANY, into="itself + an identity Conv")
-def then_identity_conv(builder: Builder, node: ir.Node) -> list[ir.Value]:
-    """Gives a node that a chip runs only between others a neighbour."""
-    results = [
-        convolve(builder, y, np.ones((image_channels(y), 1)), group=image_channels(y)) for y in _copied(builder, node)
-    ]
-    return list(map(kept, results))
-
-
-@lowering(ANY, into="itself + a LeakyRelu of slope 1")
-def then_identity_activation(builder: Builder, node: ir.Node) -> list[ir.Value]:
-    """The same for any rank."""
-    need_floats(node.outputs[0])
-    return [kept(builder.op("LeakyRelu", y, alpha=1.0)) for y in _copied(builder, node)]
-
-
-def kept(value: ir.Value) -> ir.Value:
-    """Mark the node that makes `value` as one that the tidying passes must not remove."""
-    maker = value.producer()
-    assert maker is not None
-    maker.meta["keep"] = True
-    return value

@@ -14,6 +14,14 @@ class Severity(IntEnum):
     fails = 4
 
 
+OUTCOMES = {
+    Severity.slow: "runs slowly",
+    Severity.cpu: "falls back to the CPU",
+    Severity.wrong: "gives wrong values",
+    Severity.fails: "fails the build",
+}
+
+
 @dataclass(frozen=True)
 class Objection:
     """`source` says where a target has the fact from."""

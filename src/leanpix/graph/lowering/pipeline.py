@@ -17,8 +17,11 @@ def passes(options: Options) -> Sequence[Pass]:
 
 @whole_graph
 def lower_unwanted(context: Context) -> bool:
-    """Give each node that meets an objection its best lowering. The rest stay as they are."""
-    return sum(lower(context, node) for node in context.nodes() if _unwanted(context, node)) > 0
+    """Give each node that meets an objection its best lowering. The rest stay as they are.
+
+    Readers come first, since a cure for one may remove, or give a neighbour to, the nodes before it.
+    """
+    return sum(lower(context, node) for node in reversed(context.nodes()) if _unwanted(context, node)) > 0
 
 
 def _unwanted(context: Context, node: ir.Node) -> bool:

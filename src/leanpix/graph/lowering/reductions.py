@@ -1,4 +1,4 @@
-"""Reductions, poolings, and the normalizations built on them."""
+"""Reductions and poolings, and Softmax, which is built on them."""
 
 import math
 from typing import Any
@@ -13,7 +13,6 @@ from leanpix.graph.lowering.forms import (
     data,
     depthwise,
     image_channels,
-    known_array,
     known_rank,
     known_shape,
     lowering,
@@ -152,19 +151,6 @@ def reduce_other_axis(builder: Builder, node: ir.Node, place: int) -> ir.Value:
     else:
         y = builder.reduce(node.op_type, moved, [place])
     return _finished(builder, builder.transpose(y, order), node)
-
-
-@lowering("InstanceNormalization", into="means and arithmetic")
-def instance_norm_by_means(builder: Builder, node: ir.Node) -> ir.Value:
-    """(x - mean) / sqrt(variance + epsilon) * scale + bias"""
-    x, op = data(node), builder.op
-    need(x.dtype == ir.DataType.FLOAT, "its squares could outgrow its type")
-    axes = range(2, known_rank(x))
-    scale, bias = (known_array(node, index).reshape(1, -1, *(1 for _ in axes)) for index in (1, 2))
-    centred = op("Sub", x, builder.reduce("ReduceMean", x, axes))
-    variance = builder.reduce("ReduceMean", op("Mul", centred, centred), axes)
-    deviation = op("Sqrt", op("Add", variance, numbers_like(x, attribute(node, "epsilon", 1e-5))))
-    return op("Add", op("Mul", op("Mul", centred, op("Reciprocal", deviation)), scale), bias)
 
 
 def _read_pooling(builder: Builder, node: ir.Node) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -91,14 +91,9 @@ def _edge_padded(builder: Builder, x: ir.Value, margins: list[int]) -> ir.Value:
     return builder.pad(x, [0, 0, top, left, 0, 0, bottom, right], "edge") if any(margins) else x
 
 
-def _ends_by_itself(stretch: Stretch, found: Periodic) -> bool:
-    """Whether whole steps of the filter give a free axis its length."""
-    return not stretch.may_shrink_to_a_point and (found.down == 1 or (found.up == 1 and found.after >= 0))
-
-
 def _margin_after(stretch: Stretch, found: Periodic) -> int:
     if stretch.size_in is None:
-        return found.after + (0 if _ends_by_itself(stretch, found) else found.down - 1)
+        return found.after + found.down - 1
     size_in, size_out = stretch.sizes
     return max(-(-size_out // found.up) * found.down + found.after - size_in, 0)
 
@@ -108,7 +103,7 @@ def _cut_to_length(builder: Builder, y: ir.Value, x: ir.Value, stretch: Stretch,
     if stretch.size_in is not None:
         fits = (dims(y) or ())[stretch.axis] == stretch.size_out
         return y if fits else builder.slice(y, [0], [stretch.sizes[1]], [stretch.axis])
-    if _ends_by_itself(stretch, found):
+    if found.down == 1:
         return y
     return builder.op("Slice", y, integers([0]), resized_length(builder, x, stretch), integers([stretch.axis]))
 

@@ -6,19 +6,14 @@ from os import PathLike
 
 from leanpix.errors import LeanpixError, UsageError
 from leanpix.graph.context import Context
-from leanpix.graph.lowering.objections import Severity
+from leanpix.graph.lowering.objections import OUTCOMES
 from leanpix.graph.opset.convert import oldest_ir_version
 from leanpix.graph.targets.loading import load
 from leanpix.graph.targets.target import Target
 from leanpix.graph.values import dims
 
-OUTCOMES = {
-    Severity.slow: "runs slowly",
-    Severity.cpu: "falls back to the CPU",
-    Severity.wrong: "gives wrong values",
-    Severity.fails: "fails the build",
-}
 _EXAMPLE_SIZE = 256
+_LAYER_NORMALIZATION_SINCE = 17
 
 
 def configure(context: Context, target: str | PathLike[str] | Target) -> None:
@@ -27,11 +22,18 @@ def configure(context: Context, target: str | PathLike[str] | Target) -> None:
     options = context.options
     if problem := free_sizes_problem(context, target):
         raise LeanpixError(problem)
-    opset = target.opset_for(options.opset or context.opset)
+    opset = target.opset_for(options.opset or _best_opset(context, target))
     if options.opset not in (None, opset):
         raise UsageError(f"{opset_problem(target, options.opset or 0)}: leave out --opset")
     avoid = options.avoid | ({"Transpose"} - target.operators)
     context.options = replace(options, target=target, opset=opset, avoid=avoid)
+
+
+def _best_opset(context: Context, target: Target) -> int:
+    """A chip that takes no square root may still run a norm as one operator, which needs a newer opset."""
+    roots = any(target.objection(context, node) for node in context.nodes("Sqrt"))
+    joins = roots and "LayerNormalization" in target.operators
+    return max(context.opset, _LAYER_NORMALIZATION_SINCE) if joins else context.opset
 
 
 def finish(context: Context) -> None:

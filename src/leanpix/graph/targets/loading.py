@@ -20,13 +20,14 @@ from leanpix.graph.targets.target import ANY_ITEM, Limit, Target, about_neighbou
 _TOP = {"format": int, "name": str, "description": str, "extends": str, "checked": str}
 _SECTIONS: dict[str, dict[str, Any]] = {
     "model": {"min_opset": int, "max_opset": int, "max_ir_version": int, "fixed_shapes": bool, "source": str},
-    "operators": {"runs": list, "refuses": list, "transparent": list, "source": str},
-    "lowerings": {"prefer": list, "never": list},
+    "operators": {"runs": list, "refuses": list, "source": str},
+    "lowerings": {"prefer": list, "last_resort": list, "never": list},
 }
 _LIMIT = {
     "operators": list,
     "when": dict,
     "require": (dict, list),
+    "through": list,
     "otherwise": str,
     "why": str,
     "source": str,
@@ -65,12 +66,10 @@ def load(target: str | PathLike[str]) -> Target:
         checked=table.get("checked", "documents"),
         operators=frozenset(operators["runs"]),
         operators_source=_cited(operators, sources),
-        transparent=frozenset(operators.get("transparent", ())),
         limits=dict(limits),
         model_source=_cited(model, sources),
         **{key: value for key, value in model.items() if key != "source"},
-        prefer=tuple(table["lowerings"].get("prefer", ())),
-        never=tuple(table["lowerings"].get("never", ())),
+        **{key: tuple(names) for key, names in table["lowerings"].items()},
     )
 
 
@@ -79,7 +78,7 @@ def _limit(entry: Table, sources: Table) -> Limit:
     objection = Objection(
         Severity[entry.get("otherwise", "cpu")], entry["why"], _cited(entry, sources), about_neighbours(when, *require)
     )
-    return Limit(frozenset(entry["operators"]), when, require, objection)
+    return Limit(frozenset(entry["operators"]), when, require, objection, frozenset(entry.get("through", ())))
 
 
 def _alternatives(entry: Table) -> list[Table]:
@@ -120,7 +119,7 @@ def _check_layout(table: Table) -> None:
         _check_keys(section, table.get(section, {}), keys)
     for section, kind in (("sources", str), ("limits", dict)):
         _check_keys(section, table.get(section, {}), dict.fromkeys(table.get(section, {}), kind))
-    for key in ("runs", "refuses", "transparent"):
+    for key in ("runs", "refuses"):
         _check_operators(f"operators.{key}", table.get("operators", {}).get(key, []))
     for key, names in table.get("lowerings", {}).items():
         _check_choice(f"lowerings.{key}", names, LOWERINGS)
@@ -145,6 +144,7 @@ def _check_meaning(table: Table) -> None:
             hint = _nearest(name, known, "To change the inherited limit {!r}, use that name.")
             raise _Mistake(f"{key}.{missing}", f"a new limit needs `operators` and `why`.{hint}")
         _check_operators(f"{key}.operators", entry["operators"])
+        _check_operators(f"{key}.through", entry.get("through", []))
         _check_choice(f"{key}.otherwise", [entry.get("otherwise", "cpu")], Severity.__members__)
         _check_conditions(f"{key}.when", entry.get("when", {}), entry["operators"])
         for option in _alternatives(entry):

@@ -32,13 +32,11 @@ def _size(value: ir.Value | None, part: slice) -> int | None:
 
 
 class Properties:
-    """One node, as a target file sees it. "Input" is the first input that is no constant, and "output" the first.
+    """One node, as a target file sees it. "Input" is the first input that is no constant, and "output" the first."""
 
-    `transparent` names the operators that `follows` and `feeds` look through.
-    """
-
-    def __init__(self, context: Context, node: ir.Node, transparent: Collection[str]) -> None:
-        self._context, self._node, self._transparent = context, node, {"Identity", *transparent}
+    def __init__(self, context: Context, node: ir.Node) -> None:
+        self._context, self._node = context, node
+        self.through: Collection[str] = ()
         variables = [node.inputs[index] for index in self.variable_inputs]
         self._x, self._y = next(iter(variables), operand(node, 0)), node.outputs[0]
 
@@ -108,6 +106,16 @@ class Properties:
         return _size(self._y, slice(2, None))
 
     @property
+    def out_width(self) -> int | None:
+        """The size of the output's last axis."""
+        return _size(self._y, slice(-1, None))
+
+    @property
+    def sizes(self) -> list[int]:
+        """Every fixed size of the input and the output."""
+        return [size for value in (self._x, self._y) for size in dims(value) or () if isinstance(size, int)]
+
+    @property
     def variable_inputs(self) -> list[int]:
         """The positions of the inputs that are not constants."""
         inputs = self._node.inputs
@@ -139,6 +147,11 @@ class Properties:
     def axes_from_end(self) -> list[int] | None:
         """The same, with -1 for the last."""
         return None if self.axes is None else [axis - (rank(operand(self._node, 0)) or 0) for axis in self.axes]
+
+    @property
+    def plain_axes(self) -> bool:
+        """Whether a reduction's axes are written in order, and none as a negative number."""
+        return argument(self._node, "axes", 1) == self.axes
 
     @property
     def axis_count(self) -> int | None:
@@ -292,19 +305,19 @@ class Properties:
 
     @property
     def follows(self) -> list[str]:
-        """The operators that make its inputs, or "input", looking through the transparent ones."""
+        """The operators that make its inputs, or "input", past those in the limit's `through`."""
         return self._neighbours(_makers)
 
     @property
     def feeds(self) -> list[str]:
-        """The operators that read its outputs, or "output", looking through the transparent ones."""
+        """The operators that read its outputs, or "output", past those in the limit's `through`."""
         return self._neighbours(_readers)
 
     def _neighbours(self, step: Callable[[ir.Node], Iterator[ir.Node | str]]) -> list[str]:
         found, pending, seen = set[str](), [self._node], set[ir.Node]()
         while pending:
             for other in step(pending.pop()):
-                if isinstance(other, str) or other.op_type not in self._transparent:
+                if isinstance(other, str) or other.op_type not in ("Identity", *self.through):
                     found.add(other if isinstance(other, str) else other.op_type)
                 elif other not in seen:
                     seen.add(other)

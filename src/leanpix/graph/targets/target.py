@@ -34,9 +34,12 @@ class Limit:
     when: Conditions
     require: tuple[Conditions, ...]
     objection: Objection
+    through: frozenset[str] = frozenset()
+    """The operators that `follows` and `feeds` look through."""
 
     def is_broken_by(self, node: Properties) -> bool:
         """What cannot be known about a node is not held against it."""
+        node.through = self.through
         return _hold(self.when, node, False) and not any(_hold(option, node, True) for option in self.require)
 
 
@@ -54,7 +57,6 @@ class Target:
     checked: str
     operators: frozenset[str]
     operators_source: str = ""
-    transparent: frozenset[str] = frozenset()
     limits: Mapping[str, list[Limit]] = field(default_factory=dict)
     min_opset: int | None = None
     max_opset: int | None = None
@@ -62,6 +64,7 @@ class Target:
     fixed_shapes: bool = False
     model_source: str = ""
     prefer: tuple[str, ...] = ()
+    last_resort: tuple[str, ...] = ()
     never: tuple[str, ...] = ()
 
     def objection(self, context: Context, node: ir.Node, *, neighbours: bool = True) -> Objection | None:
@@ -71,7 +74,7 @@ class Target:
         if name == "Identity":
             return None
         limits = [limit for limit in self.limits.get(name, ()) if neighbours or not limit.objection.about_neighbours]
-        properties = Properties(context, node, self.transparent)
+        properties = Properties(context, node)
         found = [limit.objection for limit in limits if limit.is_broken_by(properties)]
         if name not in self.operators:
             found.insert(0, Objection(Severity.cpu, f"{self.name} has no {name}", self.operators_source))
