@@ -55,7 +55,7 @@ class CpuBackend:
         program, level = self._program_for(height, width), np.array([white], np.float32)
         addresses = address_of(image), address_of(result)
         program.picture[:] = Picture(*addresses, height, width, self._plan.scale, image.itemsize, address_of(level))
-        program.progress[:] = 0
+        program.positions[:] = 0
         # The tables hold bare addresses, so each thread keeps the arrays alive, even if the caller is long gone.
         work = functools.partial(self._work, program, (image, result, level), stop := threading.Event())
         with ThreadPoolExecutor(program.threads) as pool:

@@ -17,18 +17,18 @@ from leanpix.engine.cpu.sampling import mask, mean, resample, shuffle
 from leanpix.engine.cpu.simd import acquire, entry, release
 from leanpix.engine.cpu.winograd import winograd
 
-_SPINS = 1 << 20  # about a quarter of a millisecond
+_SPINS = 1 << 18  # under a tenth of a millisecond
 
 
 def _advance_for(sources: str) -> Callable[..., int]:
     def advance(passes: int, begin: int, end: int, turn: int, working_memory: int) -> int:
-        """Run passes `begin` to `end` of round `turn`. Stop early at one that the round before is slow to leave."""
+        """Run the passes from `begin` on, of `end` in all, for round `turn`. Return early if kept waiting for long."""
         _ = sources  # Numba's cache goes by this file and this closure alone, so this brings in the other kernels
-        scratch = scratch_at(working_memory, 0)
+        scratch, reached = scratch_at(working_memory, 0), 0
         for index in range(begin, end):
             step, spins = pass_at(passes, index), 0
-            while acquire(step.progress) != turn:
-                spins += 1
+            while reached <= (turn - 1) * end + index:  # a look at another core's counter is slow, so use it up
+                reached, spins = acquire(scratch.leader), spins + 1
                 if spins == _SPINS:
                     return index
             first, last = int64s(step.done)[turn], int64s(step.done)[turn + 1]
@@ -54,7 +54,7 @@ def _advance_for(sources: str) -> Callable[..., int]:
                 load_picture(step, first, last, scratch)
             else:
                 store_picture(step, first, last, scratch)
-            release(step.progress, turn + 1)
+            release(scratch.position, turn * end + index + 1)
         return end
 
     return advance

@@ -41,13 +41,11 @@ class Program:
         self._lay_out(plan, tasks, done, spare)
         self._valid = functools.cache(self._valid_pixels)
         self._masks = {mask: np.zeros_like(self._valid(self._reach.pixels(mask))) for mask in plan.masks}
-        self.progress = aligned(LINE * len(works)).view(np.int64)
-        passes = [
-            self._pass(work, done[index], address_of(self.progress) + LINE * index) for index, work in enumerate(works)
-        ]
+        passes = [self._pass(work, rows) for work, rows in zip(works, done, strict=True)]
         self.passes, self.pass_count = self._keeper.records(passes), len(passes)
         self.picture = np.zeros(len(Picture._fields), np.int64)
-        self.scratches = [self._scratch(passes, np.diff(done).max(axis=1)) for _ in range(self.threads)]
+        self.positions = aligned(2 * LINE * threads).reshape(threads, -1)
+        self.scratches = [self._scratch(passes, np.diff(done).max(axis=1), thread) for thread in range(threads)]
 
     def masks(self) -> list[np.ndarray]:
         """The masks of the last picture, as bool."""
@@ -115,7 +113,7 @@ class Program:
             return Operand(Place.FIXED, int(self._rows[step][1]), 0, BLOCK, 0)
         return Operand(Place.MAP, self._row_table(step), _tile_bytes(step), BLOCK, VECTOR)
 
-    def _pass(self, work: Work, done: np.ndarray, progress: int) -> Pass:
+    def _pass(self, work: Work, done: np.ndarray) -> Pass:
         step, keeper, gate, vectors = work.step, self._keeper, gate_of(work.step), vectors_for(work.channels)
         instructions = assemble(work.computes, self._operand, keeper)
         valid, pitch = self._bits(step, None)
@@ -123,7 +121,6 @@ class Program:
         return Pass(
             kind=work.kind,
             done=keeper.keep(done),
-            progress=progress,
             rows=self._row_table(step),
             tile=_tile_bytes(step),
             columns=self._reach.tiles(step)[1],
@@ -155,7 +152,7 @@ class Program:
             return {"share": self._keeper.floats([1 / np.prod(self._reach.pixels(step.source))])}
         return {}
 
-    def _scratch(self, passes: list[Pass], most_rows: np.ndarray) -> int:
+    def _scratch(self, passes: list[Pass], most_rows: np.ndarray, thread: int) -> int:
         tile = max(max(each.tile, vectors_for(each.depth) * BLOCK) for each in passes) + BLOCK
         windows = [
             ((TILE - 1) * each.stride_rows + each.kernel_rows)
@@ -176,7 +173,8 @@ class Program:
             "ahead": 16 * max((each.batch + 1) * (tile // BLOCK * 2 + each.source_count) for each in passes),
         }
         addresses = {name: self._keeper.keep(aligned(size)) for name, size in sizes.items()}
-        return self._keeper.records([Scratch(picture=address_of(self.picture), **addresses)])
+        counters = address_of(self.positions[thread]), address_of(self.positions[thread - 1])
+        return self._keeper.records([Scratch(address_of(self.picture), *counters, **addresses)])
 
 
 def _tile_bytes(step: Step) -> int:

@@ -105,8 +105,6 @@ class Pass(NamedTuple):
     kind: int
     done: int
     """How many tile rows are finished before each round, and after the last."""
-    progress: int
-    """A counter: the rounds that this pass has been through."""
     rows: int
     tile: int
     columns: int
@@ -169,6 +167,10 @@ class Scratch(NamedTuple):
     """One thread's working memory."""
 
     picture: int
+    position: int
+    """A counter of how far this thread has come: round * passes + the passes done in that round."""
+    leader: int
+    """The counter of the thread that runs the round before."""
     zeros: int
     result: int
     temporaries: int
