@@ -536,7 +536,17 @@ def blocks(draft, x):
         )
     need(int(x.sizes[2]) % 2 == int(x.sizes[3]) % 2 == 0)
     sizes = {1: fixed(channels * 4), **{axis: fixed(int(x.sizes[axis]) // 2) for axis in (2, 3)}}
-    return x.resized(draft.op("SpaceToDepth", x, blocksize=2), sizes)
+    height, width, style = int(sizes[2]), int(sizes[3]), draft.number(0, 2)
+    if style == 1 and draft.opset >= 10:
+        starts = draft.rng.permutation([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
+        name = draft.op("Concat", *(draft.op("Slice", x, start, [END] * 2, [2, 3], [2, 2]) for start in starts), axis=1)
+    elif style == 2:
+        name = draft.op("Reshape", x, [-1, channels, height, 2, width, 2])
+        name = draft.op("Transpose", name, perm=draft.pick(([0, 1, 3, 5, 2, 4], [0, 3, 5, 1, 2, 4])))
+        name = draft.op("Reshape", name, [-1, channels * 4, height, width])
+    else:
+        name = draft.op("SpaceToDepth", x, blocksize=2)
+    return any_convolution(draft, x.resized(name, sizes)) if draft.chance(0.6) else x.resized(name, sizes)
 
 
 @move(3)

@@ -117,3 +117,9 @@ def focus(*starts):
 def test_pixel_packing(packing, folds):
     left = operators(f"{packing}; y = Conv<pads=[1,1,1,1]>(p, w_16_12_3_3)", "1,3,h,w", end=np.full(2, 2**63 - 1))
     assert (left == "Conv") == folds
+
+
+@pytest.mark.parametrize(("perm", "folds"), [("0,1,3,5,2,4", True), ("0,3,5,1,2,4", True), ("0,1,2,3,5,4", False)])
+def test_pixel_unshuffle(perm, folds):
+    body = f"r = Reshape(x, i_1_3_4_2_5_2); t = Transpose<perm=[{perm}]>(r); p = Reshape(t, i_1_12_4_5)"
+    assert (operators(f"{body}; y = Conv<pads=[1,0,1,2]>(p, w_16_12_3_3)", "1,3,8,10") == "Conv") == folds

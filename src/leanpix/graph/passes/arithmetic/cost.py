@@ -165,8 +165,11 @@ def resizes_slowly(node: ir.Node) -> bool:
 
 def _resize_nanoseconds_per_element(node: ir.Node) -> float:
     mode, scales = attribute(node, "mode", "nearest"), _scales(node)
-    channels = (*(dims(node.inputs[0]) or ()), 0, 0)[1]
+    channels, convolution = (*(dims(node.inputs[0]) or ()), 0, 0)[1], producer(node.inputs[0], "Conv")
+    plain = _RESIZE_NANOSECONDS_PER_ELEMENT.get(mode, _RESIZE_NANOSECONDS_PER_ELEMENT["linear"])
     whole = scales[:2] == [1, 1] and all(scale == int(scale) for scale in scales)
-    if mode != "cubic" and whole and isinstance(channels, int) and not _unblocked(producer(node.inputs[0], "Conv")):
-        return min(_BLOCKED_RESIZE_NANOSECONDS_PER_ELEMENT * _waste(channels), _RESIZE_NANOSECONDS_PER_ELEMENT[mode])
-    return _RESIZE_NANOSECONDS_PER_ELEMENT.get(mode, _RESIZE_NANOSECONDS_PER_ELEMENT["linear"])
+    if mode == "cubic" or not whole or not isinstance(channels, int) or _unblocked(convolution):
+        return plain
+    blocked = _BLOCKED_RESIZE_NANOSECONDS_PER_ELEMENT * _waste(channels)
+    # Straight after a Conv it works on whole blocks even for one channel. Elsewhere the layout is not known.
+    return blocked if convolution else min(blocked, plain)
