@@ -42,7 +42,7 @@ def rounds_for(rows: int, columns: int, threads: int) -> int:
     """
     band = max(300 // columns, 3)
     if threads > 1:
-        band = min(max(1200 // columns, 4), rows // (3 * threads), 16_000 // (columns * threads))
+        band = min(max(1500 // columns, 4), rows // (3 * threads), 16_000 // (columns * threads))
     return -(-rows // max(band, 1))
 
 

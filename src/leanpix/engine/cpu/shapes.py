@@ -26,11 +26,12 @@ FOLDS = (1, 2, 4)
 if REGISTERS == 32:
     WINOGRAD_SHAPES = _both_kinds(Shape(8, 1), Shape(8, 2), Shape(8, 3), Shape(8, 1, 2), Shape(8, 1, 4))
     WINDOW_SHAPES = Shape(8, 1), Shape(8, 2), Shape(8, 3)
+    MERGE_SHAPES = _both_kinds(*WINDOW_SHAPES)
 else:
     WINOGRAD_SHAPES = _both_kinds(Shape(6, 1), Shape(6, 2), Shape(6, 1, 2), Shape(6, 1, 4))
     WINDOW_SHAPES = Shape(8, 1), Shape(4, 2), Shape(4, 3)
+    MERGE_SHAPES = (*_both_kinds(Shape(8, 1), Shape(4, 2)), Shape(4, 3))  # without VNNI, a product needs a register
 WINOGRAD_ROWS = WINOGRAD_SHAPES[0].rows
-MERGE_SHAPES = _both_kinds(*WINDOW_SHAPES)
 
 
 def cut(known: tuple[Shape, ...], outputs: int, words: int, integers: bool) -> list[Shape]:

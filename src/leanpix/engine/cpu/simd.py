@@ -257,8 +257,8 @@ def largest_lane(x: Vector) -> Vector:
 
 
 def prefetch(address: Int) -> None:
-    """Ask for a cache line to be brought as far as the second level."""
-    _call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), _I32(0), _I32(2), _I32(1))
+    """Ask for a cache line, and for the right to write it: even a row that is only read now is this core's to reuse."""
+    _call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), _I32(1), _I32(2), _I32(1))
 
 
 def if_greater(a: Vector | float, b: Vector | float, then: Vector | float, otherwise: Vector | float) -> Vector:
