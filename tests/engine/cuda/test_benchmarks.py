@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import onnx
 import pytest
 import torch
 
@@ -19,12 +18,12 @@ BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 
 
 def test_every_kernel_compiles_for_sm_80_and_sm_90(tmp_path):
-    onnx.save(EVERYTHING, tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(EVERYTHING)
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "cache")}
     command = [sys.executable, BENCHMARKS / "gpu_kernels.py", tmp_path / "model.onnx", "--json"]
     outcome = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr or outcome.stdout
-    masked = {row["arch"]: row for row in json.loads(outcome.stdout) if row["step"] == "r0"}
+    masked = {row["arch"]: row for row in json.loads(outcome.stdout) if row["step"] == "masked"}
     assert masked[80]["mma"] and masked[90]["wgmma"]
     assert all(row["async 16 B"] and row["store 16 B"] for row in masked.values())
 

@@ -16,8 +16,8 @@ from leanpix.engine.cuda.program import Program
 from leanpix.errors import LeanpixError
 from leanpix.media.images import write_rgb
 from leanpix.models import resolve
-from tests.engine.cuda.graphs import assert_like_twin, engine_of, picture
-from tests.engine.cuda.test_kernels import DENSE
+from tests.engine.cuda.graphs import SMALL, assert_like_twin, engine_of, quantized
+from tests.engine.networks import picture
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -104,19 +104,19 @@ def simulation(monkeypatch):
 
 
 def test_a_size_that_keeps_coming_becomes_one_graph(simulation):
-    engine = engine_of(DENSE["grey"])
+    engine = engine_of(SMALL)
     for seed in range(devices.WARM_UPS + 2):
         assert len(simulation.graphs) == (seed > devices.WARM_UPS)
-        assert_like_twin(DENSE["grey"], picture(5, 6, channels=1, seed=seed), engine)
+        assert_like_twin(SMALL, picture(5, 6) / (seed + 1), engine)
     assert simulation.graphs[0].replay.call_count == 2
 
 
 def test_three_pictures_are_under_way_at_once_and_none_disturbs_another(simulation):
-    engine, pictures = engine_of(DENSE["grey"]), [picture(5, 6 - seed % 2, channels=1, seed=seed) for seed in range(9)]
+    engine, pictures = engine_of(SMALL), [picture(5, 6 - seed % 2) / (seed + 1) for seed in range(9)]
     simulation.before_waiting = threading.Barrier(3, timeout=300).wait
     simulation.hurried = lambda stream: len(stream.queued)
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda image: assert_like_twin(DENSE["grey"], image, engine), pictures))
+        list(pool.map(lambda image: assert_like_twin(SMALL, image, engine), pictures))
 
 
 def test_compiling_is_announced_once(caplog):
@@ -151,7 +151,7 @@ def test_what_is_missing_is_one_line(leanpix_cli, monkeypatch, tmp_path, build, 
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla T4")
     failing = mock.Mock(**{"active.get_current_target.side_effect": RuntimeError("Failed to find C compiler")})
     monkeypatch.setattr(triton.runtime, "driver", failing)
-    write_rgb(tmp_path / "photo.png", picture(4, 4, "uint8"))
+    write_rgb(tmp_path / "photo.png", quantized(picture(4, 4)))
     outcome = leanpix_cli("upscale", tmp_path / "photo.png", "--device", "cuda")
     assert (outcome.status, outcome.err.count("\n")) == (1, 1)
     assert missing in outcome.err

@@ -1,14 +1,10 @@
 import numpy as np
-import onnx
-import pytest
 
 from leanpix.media.images import read_rgb, write_rgb
 from leanpix.media.testcard import draw
 from leanpix.quality.metrics import psnr
-from leanpix.smsr.export import export
-from tests.engine.cuda.graphs import assert_like_twin, engine_of, picture, twin
-from tests.engine.cuda.test_pieces import in_pieces
-from tests.smsr.networks import random_network
+from tests.engine.cuda.graphs import engine_of
+from tests.engine.networks import twin
 
 
 def through_both_devices(leanpix_cli, folder, photo, *options):
@@ -32,17 +28,7 @@ def test_the_authors_checkpoint_agrees_with_the_cpu(leanpix_cli, tmp_path, share
 
 
 def test_a_network_whose_inputs_reach_255(shared):
-    model, image = onnx.load(shared / "sr/peers/span_x2.onnx"), draw(21, 16)
+    model, image = (shared / "sr/peers/span_x2.onnx").read_bytes(), draw(21, 16)
     engine = engine_of(model)
-    assert psnr(engine(image), twin(model, image).round()) > 55
+    assert psnr(engine(image), twin(model, image / np.float32(255)).clip(0, 1) * 255) > 55
     assert engine.backend.half
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{"scale": 3}, {"scale": 4, "tile": 4, "attention": False, "dense_channels": (16, 8, 0, 8)}],
-    ids=["paper", "tile"],
-)
-def test_smsr_in_pieces_of_an_odd_size(settings):
-    model, image = export(random_network(modules=1, **settings).to_checkpoint()), picture(53, 7)
-    assert_like_twin(model, image, in_pieces(model, image, 0.9))

@@ -2,48 +2,50 @@ import numpy as np
 import pytest
 import torch
 
-from leanpix.engine.cuda import backend
+from leanpix.engine.cuda import backend, strips
 from leanpix.engine.cuda.arena import Buffer, Layout
 from leanpix.errors import LeanpixError
-from tests.engine.cuda.graphs import EVERYTHING, assert_like_twin, engine_of, masked, picture
-from tests.engine.cuda.test_kernels import DENSE, READERS
-
-SMALL = DENSE["a shuffle inside"]
-
-
-def programs_of(engine, image):
-    return engine.backend.programs(engine.backend.job(image, 1.0))
+from leanpix.smsr.export import export
+from tests.engine.cuda.graphs import SMALL, assert_like_twin, engine_of, programs_of, quantized
+from tests.engine.networks import masked_network, picture
+from tests.engine.test_operators import MODELS
+from tests.smsr.networks import random_network
 
 
-def in_pieces(model, image, share):
-    [whole] = programs_of(engine_of(model), image)
-    engine = engine_of(model, memory=int(whole.draft.layout.size * share))
-    assert len(programs_of(engine, image)) > 1
-    return engine
+@pytest.fixture
+def halves(monkeypatch):
+    """Cut every picture in two."""
+    cut = strips.cut
+    monkeypatch.setattr(strips, "cut", lambda plan, height, result, count, masks: cut(plan, height, result, 2, masks))
 
 
-@pytest.mark.parametrize("name", ["strides and uneven padding", "a shuffle inside", "padding, pooling and a crop"])
-def test_pieces_give_the_whole(name):
-    image = picture(23, 9)
-    assert_like_twin(DENSE[name], image, in_pieces(DENSE[name], image, 0.5))
+@pytest.mark.parametrize("name", MODELS)
+def test_every_operator_in_pieces(name, halves):
+    assert_like_twin(MODELS[name], picture(15, 7))
 
 
-def test_pieces_give_the_same_masks_and_samples():
-    model, image = masked(19, True, READERS["3x3"]), picture(21, 10, np.uint8)
-    results = np.zeros((2, 42, 20, 3), np.uint8)
-    whole = engine_of(model).backend.masks(image, results[0], 255.0)
-    np.testing.assert_array_equal(in_pieces(model, image, 0.7).backend.masks(image, results[1], 255.0), whole)
+@pytest.mark.parametrize(
+    "settings",
+    [{"scale": 3}, {"scale": 4, "tile": 4, "attention": False, "dense_channels": (16, 8, 0, 8)}],
+    ids=["paper", "tile"],
+)
+def test_smsr_in_pieces(settings, halves):
+    assert_like_twin(export(random_network(modules=1, **settings).to_checkpoint()).SerializeToString(), picture(53, 7))
+
+
+def test_a_memory_limit_changes_no_mask_and_no_sample():
+    image, results = quantized(picture(41, 10)), np.zeros((2, 82, 20, 3), np.uint8)
+    whole = engine_of(masked_network())
+    limited = engine_of(masked_network(), memory=programs_of(whole, image)[0].draft.layout.size * 3 // 4)
+    assert len(programs_of(limited, image)) == 2
+    for engine, result in zip((whole, limited), results, strict=True):
+        np.testing.assert_array_equal(engine.backend.masks(image, result, 255.0), [image[..., 0] > 127])
     np.testing.assert_array_equal(*results)
 
 
-def test_a_global_mean_is_of_the_whole_picture():
-    image = picture(21, 6) * np.linspace(0.1, 1, 21, dtype=np.float32)[:, None, None]
-    assert_like_twin(EVERYTHING, image, in_pieces(EVERYTHING, image, 0.8))
-
-
-def test_progress_is_told_after_each_piece():
-    shares, image = [], picture(24, 9)
-    in_pieces(SMALL, image, 0.7)(image, shares.append)
+def test_progress_is_told_after_each_piece(halves):
+    shares = []
+    engine_of(SMALL)(picture(24, 9), shares.append)
     assert shares == [0.5, 1.0]
 
 
@@ -70,7 +72,7 @@ def free_memory(monkeypatch):
 
 def test_running_out_of_memory_gives_smaller_pieces(free_memory):
     engine, image = engine_of(SMALL), picture(24, 9)
-    free_memory[0] = 60_000
+    free_memory[0] = 20_000
     assert_like_twin(SMALL, image, engine)
     assert len(programs_of(engine, image)) > 1
 

@@ -3,6 +3,10 @@
 Sizes are run-time arguments that Triton is told not to specialize on, so a new picture size compiles nothing.
 """
 
+# Triton reads the annotations of a kernel, and works out its types for each launch.
+# mypy: disable-error-code="no-untyped-def, assignment"
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import triton
@@ -20,7 +24,8 @@ class Block(NamedTuple):
     channels: int
 
 
-class Term(NamedTuple):
+@dataclass(frozen=True)  # Triton 3.7 drops the field names of a NamedTuple inside a tuple
+class Term:
     """One line of a formula: an operation of the plan on the lines `a` and `b`, or else a leaf.
 
     The leaves are number (`a` itself); constants (from `a` on in their table); and operand `a`, which has `b` values
@@ -90,6 +95,7 @@ def step_kernel(
         _store_picture(result * white, target_ptr, y, x, inside, channel, picture_height, picture_width, TARGET)
     else:
         if target_ptr.dtype.element_ty == tl.float16:
+            result = result.to(tl.float16)
             tl.store(overflow_ptr + 0 * pixel, 1, mask=inside & (tl.max(tl.abs(result), 1) > LARGEST_HALF))
         wanted = inside[:, None] & (channel < TARGET.written)[None, :]
         tl.store(target_ptr + (pixel[:, None] * TARGET.stride + channel[None, :]), result, mask=wanted)

@@ -18,7 +18,7 @@ _SUMMING_PROGRAMS = 1024  # enough to fill any card
 _COUNTER = 4  # int32 values set aside for each counter, which keeps all of them aligned alike
 
 ChooseBlock = Callable[[str, int, int, int], Block]
-"""(kind of launch, height, width, channels) -> block. The kinds are conv, mask and map."""
+"""(kind of launch, height, width, channels) -> block. The kinds are half conv, float conv, mask and map."""
 
 
 def card_block(kind: str, height: int, width: int, channels: int) -> Block:
@@ -28,7 +28,8 @@ def card_block(kind: str, height: int, width: int, channels: int) -> Block:
     channels = min(triton.next_power_of_2(channels), WIDEST_BLOCK)
     if kind == "map":
         return Block(4, min(1024 // channels, 128), channels)
-    return Block(8, 16, max(channels, 16))
+    crowded = kind == "float conv" and channels == WIDEST_BLOCK  # float32 is multiplied as two parts, in registers
+    return Block(4 if crowded else 8, 16, max(channels, 16))
 
 
 def interpreter_block(kind: str, height: int, width: int, channels: int) -> Block:
@@ -60,11 +61,11 @@ class Launch:
             yield from (each.buffer for each in (value if type(value) is tuple else [value]) if isinstance(each, Part))
 
 
-class _Lists(NamedTuple):
+class _List(NamedTuple):
     """A mask's pixels on or off it, and how many they are."""
 
     pixels: Part
-    count: Part
+    length: Part
 
 
 class Draft:
@@ -84,7 +85,7 @@ class Draft:
         self.samples = Buffer(self.picture_rows, picture.width * plan.store.channels, picture.dtype)
         self.counters = Buffer(range(1 + 2 * len(plan.masks)), _COUNTER, torch.int32)
         self.maps = {step: self._buffer(step, rows) for step, rows in self.rows.items()}
-        self.lists: dict[Step, list[_Lists]] = {}
+        self.lists: dict[Step, list[_List]] = {}
         self.known = [step for step in self.rows if step in piece.known]
         self.launches = [launch for step in self.rows if step not in piece.known for launch in self._launches(step)]
         self.inputs = [self.samples.whole, *(self.maps[mean].whole for mean in self.known)]
@@ -128,15 +129,12 @@ class Draft:
             )
         return launches
 
-    def _step(
-        self, step: Step, maker: Step | None, channels: int, written: int, listed: _Lists | None = None
-    ) -> Launch:
+    def _step(self, step: Step, maker: Step | None, channels: int, written: int, listed: _List | None = None) -> Launch:
         """Fill the first `channels` of the step's map with what `maker` computes, and zeros up to `written`."""
         plan, rows, width = self.packed.plan, self.rows[step], step.width(self.width)
         formula = self.packed.formulas[maker] if maker else PackedFormula((), None, [])
         covered = listed.pixels.rows if listed else rows
-        kind = "conv" if isinstance(maker, Conv) else "map"
-        block = self.choose_block(kind, len(covered), width, written)
+        block = self.choose_block(self._kind(maker), len(covered), width, written)
         target = Target(self.packed.formats[step].stride, written, channels < round_up(written, block.channels))
         if step is plan.store.source:
             target = Target(plan.store.channels, step.channels, channels < step.channels, plan.store.block)
@@ -149,7 +147,7 @@ class Draft:
             "target_ptr": self.maps[step].whole,
             "overflow_ptr": self._counter(0),
             "pixels_ptr": listed and listed.pixels,
-            "count_ptr": listed and listed.count,
+            "count_ptr": listed and listed.length,
             "height": len(rows),
             "width": width,
             "channels": channels,
@@ -163,6 +161,12 @@ class Draft:
         }
         grid = _patches(len(covered), width, block), triton.cdiv(target.written, block.channels)
         return Launch((maker or step).name, kernels.step_kernel, grid, arguments | self._raw(maker, rows))
+
+    def _kind(self, step: Step | None) -> str:
+        if not isinstance(step, Conv):
+            return "map"
+        in_half = all(self.packed.formats[source.step].dtype == torch.float16 for source in step.sources)
+        return "half conv" if in_half else "float conv"
 
     def _raw(self, step: Step | None, rows: range) -> dict[str, Any]:
         """The arguments that say how a step's raw result is computed."""
@@ -200,16 +204,16 @@ class Draft:
         rows, width = self.rows[mask], mask.width(self.width)
         read, first = strips.rows_read(mask, rows, self.height), 1 + 2 * len(self.lists)
         on, off = self.lists[mask] = [
-            _Lists(Buffer(rows, width, torch.int32).whole, self._counter(first + side)) for side in (0, 1)
+            _List(Buffer(rows, width, torch.int32).whole, self._counter(first + side)) for side in (0, 1)
         ]
         block = self.choose_block("mask", len(rows), width, 1)
         arguments = {
             "source_ptr": self.maps[mask.source].part(read),
             "neighbours_ptr": self.maps[mask].whole,
             "on_ptr": on.pixels,
-            "on_count_ptr": on.count,
+            "on_count_ptr": on.length,
             "off_ptr": off.pixels,
-            "off_count_ptr": off.count,
+            "off_count_ptr": off.length,
             "height": len(rows),
             "width": width,
             "source_width": mask.source.width(self.width),

@@ -1,7 +1,7 @@
 """A plan's weights and formulas in the form that the kernels read. Nothing here depends on the picture's size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -56,7 +56,7 @@ class Packed:
         constants: list[np.ndarray] = []
         for part in walk(step.epilogue):
             if isinstance(part, Formula):
-                terms.append(Term(part.operation, *(lines[id(inner)] for inner in part.operands)))
+                terms.append(Term(part.operation, lines[id(part.operands[0])], lines[id(part.operands[-1])]))
             elif isinstance(part, Step):
                 stride = self.formats[part].stride
                 terms.append(
@@ -80,26 +80,27 @@ class Packed:
         shapes, weights = [], []
         for source, block in zip(conv.sources, blocks, strict=True):
             form = self.formats[source.step]
-            shape = _source_shape(source, form, math.prod(conv.kernel))
+            shape = _source_shape(conv, source, form)
             if (gate := gate_of(source.step)) and shape.start + shape.count > form.filled:
                 masks += [gate.mask] * (gate.mask not in masks)
-                shape = shape._replace(neighbours=1 + 2 * len(conv.sources) + masks.index(gate.mask))
+                shape = replace(shape, neighbours=1 + 2 * len(conv.sources) + masks.index(gate.mask))
             shapes.append(shape)
             weights.append(self.upload(_matrix(block, source, shape, rows), form.dtype))
         window = raw.Window(conv.kernel[0], conv.kernel[1], *conv.stride, conv.pad[1], conv.edge, tuple(shapes))
         return PackedConv(window, weights, self.upload(np.pad(conv.bias, (0, rows - conv.channels))), factor, masks)
 
 
-def _source_shape(source: Channels, form: Format, taps: int) -> raw.Source:
+def _source_shape(conv: Conv, source: Channels, form: Format) -> raw.Source:
     """The source widened to whole vectors, in the slices that waste least.
 
-    There are two or more if can be. Triton pipelines only loops: lone slices wait in registers, and a merge's spill.
+    In a merge it gets two or more: Triton pipelines only loops, and lone slices would all wait in registers.
     """
-    vector = VECTOR_BYTES // form.dtype.itemsize
+    vector, taps = VECTOR_BYTES // form.dtype.itemsize, math.prod(conv.kernel)
     start = source.start // vector * vector
     count = round_up(source.stop, vector) - start
     sizes = [size // form.dtype.itemsize for size in _SLICE_BYTES if size // form.dtype.itemsize >= 16]
-    sizes = [size for size in sizes if size < taps * count] or sizes[-1:]
+    if len(conv.sources) > 1:
+        sizes = [size for size in sizes if size < taps * count] or sizes[-1:]
     size = min(sizes, key=lambda size: -(-taps * count // size) * (size + _SLICE_OVERHEAD))
     return raw.Source(form.stride, start, count, vector, round_up(taps * count, size), size, form.filled, 0)
 

@@ -4,13 +4,18 @@ They share one signature, so that `kernels.step_kernel` can take any of them. Ma
 only the rows that the step reads, and `shift` is how far below the first of them the step's own first row reads.
 """
 
+# Triton reads the annotations of a kernel, and works out its types for each launch.
+# mypy: disable-error-code="no-untyped-def"
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)  # as for kernels.Term
+class Source:
     """Channels `start` to `start + count` of a map with `stride` values a pixel, all in whole 16-byte vectors."""
 
     stride: int
