@@ -146,6 +146,23 @@ def test_external_weights_that_are_cut_short_or_missing_are_named(split_file, tm
         leanpix.optimize(onnx.load(split_file, load_external_data=False))
 
 
+def test_linked_weights_are_followed_only_into_the_models_own_folder(split_file, tmp_path):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in ("model.onnx", "weights.bin"):
+        (snapshot / name).symlink_to(tmp_path / name)
+    assert_same(wrapped(), leanpix.optimize(snapshot / "model.onnx").model)
+    (snapshot / "copy.onnx").write_bytes(split_file.read_bytes())
+    with pytest.raises(LeanpixError, match="outside its folder"):
+        leanpix.optimize(snapshot / "copy.onnx")
+
+
+def test_damaged_weights_get_a_message():
+    model = wrapped()
+    model.graph.initializer[0].raw_data = b"too short"
+    with pytest.raises(LeanpixError):
+        leanpix.optimize(model)
+
+
 def test_a_model_too_large_for_one_file_gets_two(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "SINGLE_FILE_LIMIT", 1000)
     model = parse("(float[2,40] x) => (y) { a = Identity(x) \n y = MatMul(a, w) }", w=weights(40, 40))

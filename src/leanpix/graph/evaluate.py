@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -42,7 +43,7 @@ def _squeeze(node: ir.Node, x: np.ndarray, axes: np.ndarray | None = None) -> np
     return x.squeeze(tuple(chosen) if chosen else None)
 
 
-MOVES: dict[str, Callable[..., np.ndarray]] = {
+MOVES: dict[str, Callable[..., Any]] = {
     "Concat": lambda node, *parts: np.concatenate(parts, attribute(node, "axis")),
     "Gather": lambda node, x, indices: np.take(x, indices.astype(np.int64), attribute(node, "axis", 0)),
     "Identity": lambda node, x: x,

@@ -28,7 +28,7 @@ class Input:
     @classmethod
     def of(cls, value: ir.Value) -> "Input":
         """An input of unknown rank is taken for a colour picture."""
-        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+        if not isinstance(value.type, ir.TensorType) or value.dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED):
             raise LeanpixError(f"its input {value.name!r} is not a tensor of numbers")
         declared = (1, 3, None, None) if value.shape is None else value.shape.dims
         sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in declared)
@@ -85,11 +85,13 @@ def noise(entry: Input, shape: Sequence[int], generator: np.random.Generator) ->
 def picture(entry: Input, shape: Sequence[int], generator: np.random.Generator, white: float = 1) -> np.ndarray:
     """Gradients, flat patches, sharp edges and rows of marks like print, from 0 to `white`."""
     axis = entry.channel_axis
-    if axis is None or (entry.dtype.kind in "iub" and entry.dtype.itemsize > 1):
-        return np.abs(noise(entry, shape, generator))
+    if entry.dtype.kind in "iub" and (axis is None or entry.dtype.itemsize > 1):
+        return noise(entry, shape, generator)
+    if axis is None:
+        return np.asarray(generator.random(tuple(shape)) * white).astype(entry.dtype)
     *batch, height, width = (size for place, size in enumerate(shape) if place != axis)
     planes = (*batch, shape[axis], 1, 1)
-    rows, columns = np.ogrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]  # type: ignore[misc]
+    rows, columns = np.ogrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]
     shades = generator.random((9, *planes), np.float32)
     image = shades[0] * rows.astype(np.float32) * 0.5 + shades[1] * columns.astype(np.float32) * 0.5
     for shade, (y, x, radius) in zip(shades[2:], generator.random((7, 3)), strict=True):

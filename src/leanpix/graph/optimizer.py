@@ -18,11 +18,12 @@ from leanpix.files import atomic_write, refuse_overwrite
 from leanpix.graph import pipeline, saving
 from leanpix.graph.context import Context
 from leanpix.graph.feeds import Sample
-from leanpix.graph.loading import ModelLike, Source, external_tensors, open_context, root_cause
+from leanpix.graph.loading import open_context
 from leanpix.graph.options import TO_NCHW, Options
 from leanpix.graph.reference import CannotRun, Reference
 from leanpix.graph.report import Left, Report, Rescue, Summary, Verification
 from leanpix.graph.rules import PassFailed, Runner
+from leanpix.graph.source import ModelLike, Source, root_cause
 from leanpix.graph.summary import summarize
 from leanpix.graph.values import label
 
@@ -98,11 +99,11 @@ def optimize(
     options = checked_options(avoid, shapes, opset, io)
     source = Source.of(model)
     context = open_context(source, options)
-    files = [source.path] if source.path else []
-    files += {Path(tensor.path) for tensor in external_tensors(context.model)}
+    files = [source.path, *source.weight_files] if source.path else []
     samples = [samples] if isinstance(samples, str | PathLike) else samples
     job = _Job(source, options, target, _reference(source, context, samples) if verify else None)
-    before = summarize(context, job.shapes, len(source.data) + sum(file.stat().st_size for file in files[1:]))
+    with source.blamed():
+        before = summarize(context, job.shapes, len(source.data) + sum(file.stat().st_size for file in files[1:]))
     attempt, rescued = job.attempt(frozenset(), context), list[Rescue]()
     while attempt.problem is not None:
         skipped = frozenset(entry.name for entry in rescued)
@@ -214,7 +215,7 @@ class _Job:
         after = summarize(context, shapes, saving.weight_bytes(context.model))
         saving.finish(context)
         attempt = _Attempt(context, list(runner.fired), after=after)
-        with saving.runnable(context.model) as written:
+        with self.source.blamed(), saving.runnable(context.model) as written:
             if isinstance(written, bytes):
                 attempt.data, attempt.after = written, replace(after, file_bytes=len(written))
             attempt.problem = _invalid(written)
@@ -232,7 +233,7 @@ class _Job:
     def _invalid_from_the_start(self) -> str | None:
         context = open_context(self.source, self.options)
         saving.finish(context)
-        with saving.runnable(context.model) as written:
+        with self.source.blamed(), saving.runnable(context.model) as written:
             return _invalid(written)
 
     def find_culprit(self, failed: _Attempt, skipped: frozenset[str]) -> str:

@@ -17,10 +17,10 @@ from leanpix.graph import feeds
 from leanpix.graph.differences import flatten, gaps, mismatch, peak
 from leanpix.graph.evaluate import RANDOM, elements
 from leanpix.graph.feeds import Feed, Input, Sample
-from leanpix.graph.loading import Source
 from leanpix.graph.options import TO_NCHW, TO_NHWC
 from leanpix.graph.report import Verification
 from leanpix.graph.shapes import SMALL
+from leanpix.graph.source import Source
 from leanpix.graph.values import all_nodes
 from leanpix.runtime import Session, open_session
 
@@ -49,6 +49,7 @@ _FIRST_SIZES = (
 )
 _SECOND_SIZES = ((2, 96, 64), (2, 128, 64), (1, 128, 192), (2, 224, 224), (1, 384, 256), (2, 2, 2))
 _ODD_SIZES = ((1, 37, 43),)
+_MOST_ELEMENTS = 2**28
 
 
 class CannotRun(LeanpixError):
@@ -96,13 +97,14 @@ class Reference:
         return {name: list(array.shape) for name, array in self._trials[0].feed.items()}
 
     def _collect(self, session: Session, given: list[tuple[str, Feed]]) -> None:
+        picture = "a picture" if any(entry.channel_axis is not None for entry in self._inputs) else "positive noise"
         free = any(None in entry.sizes for entry in self._inputs)
         failure = self._try(session, "noise", feeds.noise, _FIRST_SIZES if free else _FIRST_SIZES[:1])
-        if free and self._try(session, "a picture", feeds.picture, _SECOND_SIZES):
+        if free and self._try(session, picture, feeds.picture, _SECOND_SIZES):
             self.notes.append("The model refused every second size that was tried.")
         if len(self._trials) < 2:
-            self._try(session, "a picture", feeds.picture, _FIRST_SIZES if free else _FIRST_SIZES[:1])
-        if free:
+            self._try(session, picture, feeds.picture, _FIRST_SIZES if free else _FIRST_SIZES[:1])
+        if any(None in entry.sizes[1:] for entry in self._inputs):
             self._try(session, "noise", feeds.noise, _ODD_SIZES)
         for description, feed in given:
             try:
@@ -113,12 +115,14 @@ class Reference:
             hint = "give sizes that it takes with --shape, or" if free else "if it needs particular values, give"
             raise CannotRun(f"{failure} ({hint} an input with --sample)")
         if self._flat_outputs():
-            self._try(session, "a picture of 0 to 255", lambda *given: feeds.picture(*given, 255), _FIRST_SIZES[:3])
+            self._try(session, f"{picture} of 0 to 255", functools.partial(feeds.picture, white=255), _FIRST_SIZES[:3])
         for name in self._flat_outputs():
             self.notes.append(f"The output {name!r} was the same for every input, which proves little: try --sample.")
 
     def _generate(self, draw: Callable[..., np.ndarray], size: tuple[int, int, int]) -> Feed:
         shapes = feeds.choose_shapes(self._inputs, *size)
+        if (count := sum(map(math.prod, shapes.values()))) > _MOST_ELEMENTS:
+            raise CannotRun(f"its inputs have {count:,} elements, and verification feeds at most {_MOST_ELEMENTS:,}")
         return {entry.name: draw(entry, shapes[entry.name], self._generator) for entry in self._inputs}
 
     def _try(
@@ -155,8 +159,8 @@ class Reference:
         try:
             session = _open(other)
             answers = [self._answer(session, trial.feed, turned) for trial in self._trials]
-        except CannotRun as error:
-            return self._verdict(math.inf, f"it does not run: {error}")
+        except CannotRun as failure:
+            return self._verdict(math.inf, f"it does not run: {failure}")
         del session
         worst, notes = 0.0, list[str]()
         for index, name in enumerate(self._names):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from leanpix.files import atomic_write
 from leanpix.graph.context import Context
-from leanpix.graph.loading import PROTOBUF_LIMIT, external_tensors
+from leanpix.graph.source import PROTOBUF_LIMIT
 from leanpix.graph.values import all_graphs, dims, is_used
 
 # Room for the nodes, beside the weights, in a file of protobuf's greatest size.
@@ -63,8 +63,10 @@ def weight_bytes(model: ir.Model) -> int:
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with all its weights inside."""
-    if any(external_tensors(model)):
-        ir.external_data.load_to_model(model)
+    for graph in all_graphs(model.graph):
+        for value in graph.initializers.values():
+            if type(value.const_value) is ir.ExternalTensor:
+                value.const_value = ir.external_data.convert_tensors_from_external([value.const_value])[0]
     return ir.serde.serialize_model(model)
 
 

@@ -32,7 +32,7 @@ class Shapes:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._contents: dict[ir.Value, np.ndarray] = {}
-        self._results: dict[Hashable, list[_Inferred] | None] = {}
+        self._results: dict[tuple, list[_Inferred] | None] = {}
         self._numbers = count()
         self._derived: dict[Hashable, str] = {}
         self.disputed = False

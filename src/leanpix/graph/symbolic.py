@@ -1,6 +1,7 @@
 """What can be said of free sizes where ONNX's inference gives up: in shapes, and in the tensors that hold them."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -33,7 +34,8 @@ def compute(node: ir.Node, arrays: Arrays) -> np.ndarray | None:
     if any(array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all() for array in given):
         return None
     whole = [array.astype(np.int64) if array is not None and array.dtype.kind == "f" else array for array in arrays]
-    parts = [None if array is None else array.astype(object) for array in whole]
+    result: Any
+    parts: list[Any] = [None if array is None else array.astype(object) for array in whole]
     try:
         if node.op_type in MOVES:
             result = MOVES[node.op_type](node, *parts)

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from leanpix.errors import UsageError
 from leanpix.graph.feeds import Sample
-from leanpix.graph.loading import ModelLike, Source, delist_weights, fix_shapes
+from leanpix.graph.loading import delist_weights, fix_shapes
 from leanpix.graph.options import TO_NHWC, TURNED_KEY
 from leanpix.graph.reference import HALF_TOLERANCE, TOLERANCE, CannotRun, Reference, has_halves
 from leanpix.graph.report import Verification
+from leanpix.graph.source import ModelLike, Source
 
 
 def verify(

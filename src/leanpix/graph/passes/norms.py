@@ -157,7 +157,7 @@ def join_normalization(context: Context, node: ir.Node) -> bool:
         gains, offsets = _along(gain, shape), _along(offset, shape)
         if gains is not None and offsets is not None:
             layer = op_type == "LayerNormalization"
-            weights = (array.reshape(shape[axes[0] :] if layer else -1) for array in (gains, offsets))
+            weights = (array.reshape(array.shape[axes[0] :] if layer else (-1,)) for array in (gains, offsets))
             joined = Builder(context, node).op(op_type, x, *weights, epsilon=epsilon, axis=axes[0] if layer else None)
             context.replace(result, joined)
             return context.did(f"spelt-out norms made {op_type}")

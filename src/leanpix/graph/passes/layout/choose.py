@@ -120,9 +120,9 @@ def _maker(value: ir.Value | None) -> str:
         if node is None:
             return "an input"
         if not is_op(node, *_LETS_ANY_LAYOUT_THROUGH):
-            break
+            return node.op_type
         value = next((value for value in node.inputs if value is not None and value.const_value is None), None)
-    return node.op_type
+    return "what comes before"
 
 
 def _reader(value: ir.Value) -> str:
@@ -131,6 +131,6 @@ def _reader(value: ir.Value) -> str:
             return "an output"
         node = value.consumers()[0]
         if not is_op(node, *_LETS_ANY_LAYOUT_THROUGH):
-            break
+            return node.op_type
         value = node.outputs[0]
-    return node.op_type
+    return "what comes after"

@@ -98,7 +98,8 @@ class Search:
         total = sum(_own_cost(mover, changes.get(mover) or self._state(mover)) for mover in movers)
         for net in nets:
             layouts = self._layouts(net, changes)
-            total += sum(price * len(set(map(kind, layouts))) for kind, price in self._prices(net))
+            for kind, price in self._prices(net):
+                total += price * len({kind(layout) for layout in layouts})
         return total
 
     def _state(self, mover: Mover) -> Hashable:

@@ -47,7 +47,8 @@ class Absorber:
 
         Only at the tensor `ends`, by default `value` itself, may the new order reach the rebuilt nodes.
         """
-        orders, edits = {value: order}, list[Edit]()
+        orders: dict[ir.Value | None, np.ndarray] = {value: order}
+        edits: list[Edit] = []
         queue: list[tuple[int, ir.Node]] = []
         seen: set[ir.Node] = set()
         fresh: ir.Value | None = value
@@ -138,7 +139,7 @@ def _spares_channels(node: ir.Node) -> bool:
         plain = not attribute(node, "coordinate_transformation_mode", "").startswith("tf_")
         return plain and scales is not None and (len(scales) != count or scales[1] == 1)
     axes = argument(node, "axes", 1) if node.op_type in ("ReduceMax", "ReduceMean", "ReduceSum") else None
-    return bool(axes) and all(axis % count > 1 for axis in axes)
+    return all(axis % count > 1 for axis in axes or [0])
 
 
 def _concat(node: ir.Node, orders: Mapping[ir.Value | None, np.ndarray]) -> tuple[list[Edit], np.ndarray] | None:

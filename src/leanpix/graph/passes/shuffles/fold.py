@@ -101,8 +101,8 @@ def _plan(context: Context, routes: Routes, absorber: Absorber, network: _Networ
     order_of_sinks = list(wanted)
     readers: dict[int, list[int]] = defaultdict(list)
     first_place: dict[int, int] = {}
-    for sink, numbers in enumerate(wanted.values()):
-        for place, number in enumerate(numbers.tolist()):
+    for sink, channels in enumerate(wanted.values()):
+        for place, number in enumerate(channels.tolist()):
             readers[number].append(sink)
             first_place.setdefault(number, place)
     plan = _Plan()

@@ -122,7 +122,7 @@ def _move(node: ir.Node, parts: list[np.ndarray], shapes: list) -> list[np.ndarr
     if node.op_type == "Transpose":
         axes = [place for place, axis in enumerate(permutation(node) or ()) if place != axis]
     elif node.op_type == "Slice":
-        axes = argument(node, "axes", 3) or range(len(argument(node, "starts", 1) or ()))
+        axes = argument(node, "axes", 3) or list(range(len(argument(node, "starts", 1) or ())))
     else:
         axes = [attribute(node, "axis", 0)]
     if any(axis % count >= first.ndim for axis in axes):
