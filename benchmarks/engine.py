@@ -1,6 +1,6 @@
 """The CPU engine beside onnxruntime, OpenVINO and ncnn, in one run. Prints Markdown.
 
-    python benchmarks/engine.py DATA [--parts speed quality density command] [--sizes 64x64 crop whole] [--plot FILE.png]
+    python benchmarks/engine.py DATA [--parts PART...] [--sizes SIZE...] [--plot FILE.png]
 
 DATA holds photos/, peers/, checkpoints/smsr_x2_authors.pt and benchmarks/Set5/HR. See engine_peers.py for the peers.
 """

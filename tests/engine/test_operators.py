@@ -54,6 +54,12 @@ BODIES = {
     "where": "g = Conv (h, w1x20x1x1)\n m = Less (g, b1)\n n = Neg (h)\n f = Where (m, h, n)",
 }
 ENDINGS = {
+    "compact": floats("s", 1, 1, 4, 4)
+    + f"""p = PRelu (h, b20x1x1)
+    k = Conv <{SAME}> (p, w48x20x3x3, b48)
+    d = DepthToSpace <blocksize = 4, mode = "CRD"> (k)
+    u = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, , s)
+    y = Add (d, u)""",
     "transposed": f"y = ConvTranspose <strides = [2, 2], {SAME}> (h, w20x3x4x4, b3)",
     "transposed by 3": "y = ConvTranspose <strides = [3, 3], pads = [4, 4, 4, 4], output_padding = [2, 2]> (h, w20x3x9x9)",
     "conv after shuffle": f'k = Conv (h, w80x20x1x1)\n u = DepthToSpace <blocksize = 2, mode = "CRD"> (k)\n y = Conv <{SAME}> (u, w3x20x3x3)',

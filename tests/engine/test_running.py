@@ -48,6 +48,11 @@ def test_a_picture_past_the_memory_limit_is_refused_at_once():
         CpuBackend(load(MODELS["attention"]).plan, 1)._program_for(20_000, 20_000)
 
 
+def test_the_callers_floating_point_mode_is_restored():
+    load(LITE, threads=1)(CARD[:8, :8])
+    assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
 def test_several_callers_at_once():
     engine = load(LITE)
     images = [CARD[: 20 + 7 * n, : 150 - 9 * n] for n in range(8)]

@@ -26,20 +26,15 @@ from leanpix.engine.cpu.simd import (
 _TAYLOR = (1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1)
 
 
-def _exp(x: Vector, limit: float = 87) -> Vector:
+def _exp(x: Vector) -> Vector:
     """e**x = 2**n * e**r, with |r| at most ln(2) / 2. The relative error is about 2e-7 for moderate x."""
-    x = simd.minimum(simd.maximum(x, -limit), limit)
+    x = simd.minimum(simd.maximum(x, -86), 88)
     n = x * 1.4426950408889634 + simd.ROUNDER
     r = x - (n - simd.ROUNDER) * 0.6931471805599453
     series = Vector.of(_TAYLOR[0])
     for coefficient in _TAYLOR[1:]:
         series = series * r + coefficient
     return simd.times_power_of_two(series, n)
-
-
-def _over_one_plus_exp(numerator: Vector | float, x: Vector) -> Vector:
-    """The limit keeps results well clear of denormals, which some CPUs take a hundred cycles over."""
-    return numerator / (1 + _exp(0 - x, limit=40))
 
 
 OPERATIONS: dict[str, Callable[[Vector, Vector], Vector]] = {
@@ -50,8 +45,8 @@ OPERATIONS: dict[str, Callable[[Vector, Vector], Vector]] = {
     "max": simd.maximum,
     "min": simd.minimum,
     "leaky": lambda a, b: if_greater(a, 0, a, a * b),
-    "sigmoid": lambda a, _: _over_one_plus_exp(1, a),
-    "silu": lambda a, _: _over_one_plus_exp(a, a),
+    "sigmoid": lambda a, _: 1 / (1 + _exp(0 - a)),
+    "silu": lambda a, _: a / (1 + _exp(0 - a)),
     "exp": lambda a, _: _exp(a),
     "sqrt": lambda a, _: simd.unary("sqrt", a),
     "abs": lambda a, _: simd.unary("fabs", a),

@@ -15,6 +15,7 @@ _FEATURES = set(
 
 LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 REGISTERS = 32 if _FEATURES & {"+avx512bw", "+neon"} else 16
+IS_X86 = bool(_FEATURES & {"+sse2", "+avx2"})
 HAS_INT16 = LANES > 4
 """Whether there is an instruction for dot products of 16-bit integers."""
 FAST_INT16 = bool(_FEATURES & {"+avx512vnni", "+avxvnni"}) or _NAME == "znver3"

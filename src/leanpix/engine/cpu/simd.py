@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from leanpix.engine.cpu.host import LANES
+from leanpix.engine.cpu.host import IS_X86, LANES
 
 Case = TypeVar("Case")
 
@@ -304,3 +304,17 @@ def acquire(address: Int) -> Int:
 @unrolled
 def release(address: Int, value: Int) -> None:
     _builder.get().store_atomic(value.value, _pointer(address, _I64), "release", 8)
+
+
+@unrolled
+def swap_float_mode(keep: Int, add: Int) -> Int:
+    """Keep some bits of x86's floating-point mode and add others. Returns the old mode. Other CPUs are left alone."""
+    if not IS_X86:
+        return Int.of(0)
+    builder = _builder.get()
+    slot = cgutils.alloca_once(builder, _I32)
+    _call("llvm.x86.sse.stmxcsr", ir.VoidType(), slot)
+    old = Int(builder.zext(builder.load(slot), _I64))
+    builder.store(builder.trunc(builder.or_((old & keep).value, add.value), _I32), slot)
+    _call("llvm.x86.sse.ldmxcsr", ir.VoidType(), slot)
+    return old
