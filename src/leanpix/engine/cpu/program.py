@@ -18,6 +18,7 @@ from leanpix.engine.plan import Mask, Plan, Resample, Shuffle, Step, Store, gate
 from leanpix.errors import LeanpixError
 
 MOST_MEMORY = 16 << 30
+_SHARED_FROM = 400  # tiles; below this, moving rows between cores can cost all that a second one gains
 _FAR_OUTSIDE = -(1 << 61)
 
 
@@ -33,6 +34,7 @@ class Program:
         self.size, self._reach, self._keeper = size, Reach(size), Keeper()
         rows, columns = map(tiles_for, size)
         threads = min(threads, rows, -(-len(works) // 2))  # a pass has one thread at a time
+        threads = threads if rows * columns >= _SHARED_FROM else 1
         tasks = [
             Task(work.step, plan.phases[work.step], self._reach.rows(work), self._reach.reads(work)) for work in works
         ]
