@@ -87,10 +87,15 @@ def _best(context: Context, node: ir.Node, within: tuple[Lowering, ...], only: C
             if found is None or found.severity < to_beat:
                 scores[choice] = _Score(found.severity if found else 0, heavy, ranks[form], cost)
             else:
-                reasons.setdefault(form, f"no lowering does better (with {form.description}, {found.why})")
+                reasons.setdefault(form, _no_better(form, found, objection))
     if not scores:
         raise Declined(next((reasons[form] for form in ranks), "no exact replacement is known"))
     return min(scores, key=scores.__getitem__)
+
+
+def _no_better(form: Lowering, found: Objection, objection: Objection | None) -> str:
+    same = objection is not None and found.why == objection.why
+    return "no lowering does better" + ("" if same else f" (with {form.description}, {found.why})")
 
 
 def _ranked(context: Context, forms: list[Lowering]) -> dict[Lowering, int]:

@@ -1,5 +1,6 @@
 """Convolutions and matrix products that are too large, too sparse or of the wrong shape for a chip."""
 
+import math
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -23,7 +24,7 @@ from leanpix.graph.lowering.forms import (
 )
 from leanpix.graph.lowering.geometry import window_pads
 from leanpix.graph.passes.arithmetic.convolution import Convolution, read_convolution, read_weights
-from leanpix.graph.values import attribute, attributes, operand
+from leanpix.graph.values import attribute, attributes, operand, producer
 
 _MOST_WEIGHTS = 1 << 24
 _MOST_TILES = 32
@@ -200,8 +201,19 @@ def dense_by_conv(builder: Builder, node: ir.Node) -> ir.Value:
     bias = None if bias is None else bias.ravel()
     if known_rank(x) == 4:
         return builder.transpose(convolve(builder, builder.transpose(x, [0, 3, 1, 2]), weights.T, bias), [0, 2, 3, 1])
+    need(math.prod(known_shape(x)[:-1]) == 1, "it has several rows")
     y = convolve(builder, builder.reshape(x, [-1, len(weights), 1, 1]), weights.T, bias)
     return builder.reshape(y, known_shape(node.outputs[0]))
+
+
+@lowering("MatMul", into="MatMul without flattening")
+def dense_unflattened(builder: Builder, node: ir.Node) -> ir.Value:
+    """TensorFlow writes Dense on one long list of rows, which may be too long an axis."""
+    flatten = producer(data(node), "Reshape", "Flatten")
+    x = data(flatten or node)
+    need(known_rank(x) > known_rank(data(node)) == known_rank(data(node, 1)) == 2, "its input was not flattened")
+    need(known_shape(x)[-1] == known_shape(data(node))[-1], "its input was not flattened")
+    return builder.reshape(builder.op("MatMul", x, data(node, 1)), known_shape(node.outputs[0]))
 
 
 @lowering("CumSum", into="a triangular matrix")

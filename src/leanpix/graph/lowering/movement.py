@@ -193,7 +193,7 @@ def transpose_in_four_axes(builder: Builder, node: ir.Node) -> ir.Value:
     """Axes that travel together are merged. Then each in turn trades places with the block before it."""
     y, shape = data(node), known_shape(data(node))
     order = [axis for axis in attribute(node, "perm", range(len(shape))[::-1]) if shape[axis] != 1]
-    need(len(shape) > 4, "it has no more than four axes")
+    need(len(shape) > 4, "no exact replacement is known")
     now, done = sorted(order), 0
     while done < len(order):
         start = end = now.index(order[done])

@@ -12,9 +12,11 @@ from leanpix.graph.rules import ANY
 from leanpix.graph.values import attributes
 
 
-def _copied(builder: Builder, node: ir.Node) -> Sequence[ir.Value]:
+def _copied(builder: Builder, node: ir.Node, first: ir.Value | None = None) -> Sequence[ir.Value]:
     settings: dict[str, Any] = attributes(node)
-    return builder.node(node.op_type, *node.inputs, outputs=len(node.outputs), **settings).outputs
+    return builder.node(
+        node.op_type, first or data(node), *node.inputs[1:], outputs=len(node.outputs), **settings
+    ).outputs
 
 
 def _kept(value: ir.Value) -> ir.Value:
@@ -34,6 +36,12 @@ def then_identity_conv(builder: Builder, node: ir.Node) -> list[ir.Value]:
     """For an NCHW result."""
     need(node.op_type != "Reshape", "its result may not be NCHW")
     return [_identity_conv(builder, y) for y in _copied(builder, node)]
+
+
+@lowering(ANY, into="an identity Conv + itself")
+def after_identity_conv(builder: Builder, node: ir.Node) -> Sequence[ir.Value]:
+    """For an NCHW input."""
+    return _copied(builder, node, _identity_conv(builder, data(node)))
 
 
 @lowering(ANY, into="itself + a LeakyRelu of slope 1")

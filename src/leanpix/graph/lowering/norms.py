@@ -30,6 +30,16 @@ def instance_norm_by_means(builder: Builder, node: ir.Node) -> ir.Value:
     return builder.op("Add", builder.op("Mul", _normalized(builder, node, data(node), axes), scale), bias)
 
 
+@lowering("InstanceNormalization", into="the same on four axes")
+def instance_norm_as_image(builder: Builder, node: ir.Node) -> ir.Value:
+    """The axes after the third are merged."""
+    shape = known_shape(data(node))
+    need(len(shape) > 4, "it has no more than four axes")
+    settings: dict[str, Any] = attributes(node)
+    y = builder.op(node.op_type, builder.reshape(data(node), [*shape[:3], -1]), *node.inputs[1:], **settings)
+    return builder.reshape(y, shape)
+
+
 @lowering("LayerNormalization", into="the same with its defaults written out")
 def layer_norm_with_defaults(builder: Builder, node: ir.Node) -> ir.Value:
     """For a compiler that does not know them."""

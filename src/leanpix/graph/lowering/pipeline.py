@@ -7,12 +7,22 @@ import onnx_ir as ir
 from leanpix.graph.context import Context
 from leanpix.graph.lowering.choose import lower, objection_to
 from leanpix.graph.options import Options
-from leanpix.graph.rules import Pass, whole_graph
+from leanpix.graph.passes.norms import join_normalization
+from leanpix.graph.rules import Pass, rule, whole_graph
 
 
 def passes(options: Options) -> Sequence[Pass]:
     """What to run for these options."""
-    return [lower_unwanted] if options.avoid or options.target else []
+    if options.target:
+        return [join_refused_norms, lower_unwanted]
+    return [lower_unwanted] if options.avoid else []
+
+
+@rule("Sqrt")
+def join_refused_norms(context: Context, node: ir.Node) -> bool:
+    """A chip that takes no square root may run the whole normalization as one operator."""
+    runs_norms = context.options.target.operators >= {"InstanceNormalization", "LayerNormalization"}
+    return runs_norms and objection_to(context, node) is not None and join_normalization.apply(context, node)
 
 
 @whole_graph

@@ -86,6 +86,11 @@ class Properties:
         return _size(self._x, slice(2, None))
 
     @property
+    def rows(self) -> int | None:
+        """The product of all the input's sizes but the last."""
+        return _size(self._x, slice(-1))
+
+    @property
     def width(self) -> int | None:
         """The size of the input's last axis."""
         return _size(self._x, slice(-1, None))
