@@ -43,15 +43,31 @@ def _squeeze(node: ir.Node, x: np.ndarray, axes: np.ndarray | None = None) -> np
     return x.squeeze(tuple(chosen) if chosen else None)
 
 
-MOVES: dict[str, Callable[..., Any]] = {
-    "Concat": lambda node, *parts: np.concatenate(parts, attribute(node, "axis")),
-    "Gather": lambda node, x, indices: np.take(x, indices.astype(np.int64), attribute(node, "axis", 0)),
+def _concat(node: ir.Node, *parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts, attribute(node, "axis"))
+
+
+def _gather(node: ir.Node, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    return np.asarray(x.take(indices.astype(np.int64), attribute(node, "axis", 0)), x.dtype)
+
+
+def _transpose(node: ir.Node, x: np.ndarray) -> np.ndarray:
+    return x.transpose(attribute(node, "perm"))
+
+
+def _unsqueeze(node: ir.Node, x: np.ndarray, axes: np.ndarray | None = None) -> np.ndarray:
+    return np.expand_dims(x, tuple(_setting(node, "axes", axes) or ()))
+
+
+MOVES: dict[str, Callable[..., np.ndarray]] = {
+    "Concat": _concat,
+    "Gather": _gather,
     "Identity": lambda node, x: x,
     "Reshape": _reshape,
     "Slice": _slice,
     "Squeeze": _squeeze,
-    "Transpose": lambda node, x: x.transpose(attribute(node, "perm")),
-    "Unsqueeze": lambda node, x, axes=None: np.expand_dims(x, tuple(_setting(node, "axes", axes) or ())),
+    "Transpose": _transpose,
+    "Unsqueeze": _unsqueeze,
 }
 """Operators that only move elements, and so work on arrays of symbols too."""
 
@@ -128,6 +144,7 @@ def _run_in_onnxruntime(node: ir.Node, arrays: Arrays, opset: int) -> list[np.nd
     graph = onnx.helper.make_graph([proto], "node", inputs, [onnx.ValueInfoProto(name=name) for name in proto.output])
     model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", opset)])
     try:
-        return list(open_session(model.SerializeToString()).run(None, feed))
+        session: Any = open_session(model.SerializeToString())
+        return list(session.run(None, feed))
     except Exception:  # onnxruntime's errors have no base class of their own
         return None

@@ -83,17 +83,20 @@ def _make_names_unique(model: ir.Model) -> None:
     for graph in all_graphs(model.graph):
         values |= dict.fromkeys((*graph.inputs, *graph.initializers.values()))
         values |= dict.fromkeys(value for node in graph for value in node.outputs)
-    things: Sequence[ir.Value | ir.Node]
-    for things in (list(values), all_nodes(model.graph)):
-        taken, seen = {thing.name for thing in things}, set()
-        for place, thing in enumerate(things):
-            name = thing.name
-            if name and name in seen:
-                while name in taken:
-                    name = f"{name}_{place}"
-                thing.name = name
-                taken.add(name)
-            seen.add(name)
+    _rename_repeats(list(values))
+    _rename_repeats(all_nodes(model.graph))
+
+
+def _rename_repeats(things: Sequence[ir.Value | ir.Node]) -> None:
+    taken, seen = {thing.name for thing in things}, set()
+    for place, thing in enumerate(things):
+        name = thing.name
+        if name and name in seen:
+            while name in taken:
+                name = f"{name}_{place}"
+            thing.name = name
+            taken.add(name)
+        seen.add(name)
 
 
 def fix_shapes(graph: ir.Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -103,7 +103,7 @@ def optimize(
     samples = [samples] if isinstance(samples, str | PathLike) else samples
     job = _Job(source, options, target, _reference(source, context, samples) if verify else None)
     with source.blamed():
-        before = summarize(context, job.shapes, len(source.data) + sum(file.stat().st_size for file in files[1:]))
+        before = summarize(context, job.shapes, source.size)
     attempt, rescued = job.attempt(frozenset(), context), list[Rescue]()
     while attempt.problem is not None:
         skipped = frozenset(entry.name for entry in rescued)
@@ -252,7 +252,9 @@ class _Job:
 
         count = bisect.bisect_left(range(len(suspects)), True, key=lambda count: not works_with_first(count))
         if count == 0:
-            raise LeanpixError(f"{self.source.name}: even with no rewrite the result is wrong: {failed.problem}")
+            opset = failed.context.opset
+            step = f"conversion to opset {opset}" if failed.context.options.opset else "being read and written again"
+            raise LeanpixError(f"{self.source.name}: the model does not survive {step}: {failed.problem}")
         return suspects[count - 1]
 
 

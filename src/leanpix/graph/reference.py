@@ -50,6 +50,9 @@ _FIRST_SIZES = (
 _SECOND_SIZES = ((2, 96, 64), (2, 128, 64), (1, 128, 192), (2, 224, 224), (1, 384, 256), (2, 2, 2))
 _ODD_SIZES = ((1, 37, 43),)
 _MOST_ELEMENTS = 2**28
+_MAY_FIND_NOTHING = frozenset({"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"})
+# Below this many bytes a model has run before more threads would pay off.
+_WORTH_THREADS = 2**24
 
 
 class CannotRun(LeanpixError):
@@ -72,6 +75,7 @@ class Reference:
         """`model` is `source` parsed, with the input sizes to try; it is only read, and only here."""
         self._name = source.name
         self._runnable = source.runnable
+        self._threads = 0 if source.size > _WORTH_THREADS else 1
         self._names = [value.name or "" for value in model.graph.outputs]
         self._generator = np.random.default_rng(0)
         nodes = all_nodes(model.graph)
@@ -88,17 +92,18 @@ class Reference:
             self._inputs = [Input.of(value) for value in model.graph.inputs if not value.is_initializer()]
         except LeanpixError as error:
             raise CannotRun(str(error)) from error
+        free = any(None in entry.sizes for entry in self._inputs)
+        self._never_empty = free and not operators & _MAY_FIND_NOTHING
         given = [entry for sample in samples for entry in feeds.sample_feeds(sample, self._inputs)]
-        self._collect(_open(self._runnable), given)
+        self._collect(self._open(self._runnable), given, free)
 
     @property
     def shapes(self) -> dict[str, list[int]]:
         """The input shapes of the first run."""
         return {name: list(array.shape) for name, array in self._trials[0].feed.items()}
 
-    def _collect(self, session: Session, given: list[tuple[str, Feed]]) -> None:
+    def _collect(self, session: Session, given: list[tuple[str, Feed]], free: bool) -> None:
         picture = "a picture" if any(entry.channel_axis is not None for entry in self._inputs) else "positive noise"
-        free = any(None in entry.sizes for entry in self._inputs)
         failure = self._try(session, "noise", feeds.noise, _FIRST_SIZES if free else _FIRST_SIZES[:1])
         if free and self._try(session, picture, feeds.picture, _SECOND_SIZES):
             self.notes.append("The model refused every second size that was tried.")
@@ -118,6 +123,12 @@ class Reference:
             self._try(session, f"{picture} of 0 to 255", functools.partial(feeds.picture, white=255), _FIRST_SIZES[:3])
         for name in self._flat_outputs():
             self.notes.append(f"The output {name!r} was the same for every input, which proves little: try --sample.")
+
+    def _open(self, model: Path | bytes, optimized: bool = False) -> Session:
+        try:
+            return open_session(model, optimized=optimized, threads=self._threads)
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            raise CannotRun(_plain(error)) from error
 
     def _generate(self, draw: Callable[..., np.ndarray], size: tuple[int, int, int]) -> Feed:
         shapes = feeds.choose_shapes(self._inputs, *size)
@@ -142,7 +153,10 @@ class Reference:
         return failure
 
     def _add(self, session: Session, description: str, feed: Feed) -> None:
-        self._trials.append(_Trial(description, feed, _run(session, self._names, feed)))
+        outputs = _run(session, self._names, feed)
+        if self._never_empty and any(isinstance(output, np.ndarray) and not output.size for output in outputs):
+            raise CannotRun("an output is empty at that size")
+        self._trials.append(_Trial(description, feed, outputs))
 
     def _flat_outputs(self) -> list[str]:
         flat = []
@@ -157,7 +171,7 @@ class Reference:
     def compare(self, other: Path | bytes, turned: Collection[str] = ()) -> Verification:
         """Run `other` on the same inputs. It has the inputs and outputs in `turned` channels-first instead of last."""
         try:
-            session = _open(other)
+            session = self._open(other)
             answers = [self._answer(session, trial.feed, turned) for trial in self._trials]
         except CannotRun as failure:
             return self._verdict(math.inf, f"it does not run: {failure}")
@@ -231,7 +245,7 @@ class Reference:
 
     def _drift(self, gain: float = 1, optimized: bool = False) -> np.ndarray:
         """The errors of the original against itself, by trial and output, run again on inputs times `gain`."""
-        session, errors = _open(self._runnable, optimized), np.zeros(self._scales.shape)
+        session, errors = self._open(self._runnable, optimized), np.zeros(self._scales.shape)
         # A new session draws the same random numbers in the same order, so one run is wasted first.
         for place in [0] * self._random + list(range(len(self._trials))):
             given = self._trials[place].feed.items()
@@ -248,13 +262,6 @@ def has_halves(model: ir.Model) -> bool:
 
 def _is_whole(value: ir.Value) -> bool:
     return value.dtype is not None and not value.dtype.is_floating_point()
-
-
-def _open(model: Path | bytes, optimized: bool = False) -> Session:
-    try:
-        return open_session(model, optimized=optimized)
-    except Exception as error:  # onnxruntime's errors have no base class of their own
-        raise CannotRun(_plain(error)) from error
 
 
 def _run(session: Session, names: list[str], feed: Feed) -> list[Any]:

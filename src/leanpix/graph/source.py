@@ -64,6 +64,11 @@ class Source:
         return cls(str(path), path.read_bytes(), path)
 
     @property
+    def size(self) -> int:
+        """In bytes, with the external data."""
+        return len(self.data) + sum(file.stat().st_size for file in self.weight_files)
+
+    @property
     def runnable(self) -> Path | bytes:
         """What to hand to onnxruntime, which looks for external data beside a file and refuses repeated node names."""
         proto = onnx.ModelProto.FromString(self.data)

@@ -31,8 +31,9 @@ def merge_transposes(context: Context, node: ir.Node) -> bool:
     elif perm != tuple(range(len(perm))):
         return False
     assert x is not None
+    from_the_file = "stem" not in node.meta and (inner is None or "stem" not in inner.meta)
     context.replace(node.outputs[0], Builder(context, node).transpose(x, perm))
-    return True
+    return context.did("Transposes merged or cancelled") if from_the_file else True
 
 
 @rule("Transpose")

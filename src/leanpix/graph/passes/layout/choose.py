@@ -6,10 +6,12 @@ import onnx_ir as ir
 
 from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
+from leanpix.graph.options import TO_NCHW, TO_NHWC
 from leanpix.graph.passes.layout.movers import Mover, Perm, compose, identity, invert
 from leanpix.graph.passes.layout.nets import Nets
 from leanpix.graph.passes.layout.operators import BROADCASTING, UNARY
 from leanpix.graph.passes.layout.search import Search
+from leanpix.graph.passes.reshapes import permutation
 from leanpix.graph.rules import whole_graph
 from leanpix.graph.values import all_graphs, constant, is_op, is_used, nominal_elements, rank
 
@@ -109,8 +111,11 @@ class _Writer:
 def explain_transposes(context: Context) -> bool:
     """Say of each Transpose that stays what holds the layout on either side of it."""
     for node in context.nodes("Transpose"):
-        if node not in context.reasons:
-            context.left(node, f"{_maker(node.inputs[0])} and {_reader(node.outputs[0])} need different layouts")
+        if node not in context.reasons and (perm := permutation(node)):
+            ends = _maker(node.inputs[0]), _reader(node.outputs[0])
+            at_the_edge = (ends[0], perm) == ("an input", TO_NCHW) or (ends[1], perm) == ("an output", TO_NHWC)
+            hint = "; see --io nchw" if at_the_edge and not context.options.io else ""
+            context.left(node, f"{ends[0]} and {ends[1]} need different layouts{hint}")
     return False
 
 

@@ -95,7 +95,7 @@ class Search:
         yield tuple, _PER_RESHAPE * _BYTE + self._nearness.get(net, 0) * _PER_STEP_NEARER
 
     def _cost(self, nets: list[Net], movers: Iterable[Mover], changes: States) -> int:
-        total = sum(_own_cost(mover, changes.get(mover) or self._state(mover)) for mover in movers)
+        total = sum(_own_cost(mover, changes.get(mover, self._state(mover))) for mover in movers)
         for net in nets:
             layouts = self._layouts(net, changes)
             for kind, price in self._prices(net):
