@@ -3,8 +3,8 @@
     python benchmarks/experiments.py PICTURES OUT [--steps N]
 
 The network is the paper's (pixel masks, learnt channel masks, attention), scaled down. One dense network is trained
-first; every run starts from it and takes the same steps on the same batches. Finished runs are kept, so the script
-can be stopped and called again.
+first; every run starts from it and takes the same steps on the same batches. The recipe is that of `lite`, since the
+paper's barely moves in so few steps. Finished runs are kept, so the script can be stopped and called again.
 """
 
 import argparse
@@ -64,7 +64,7 @@ class Laboratory:
         with tempfile.TemporaryDirectory() as scratch:
             library = Library(find_sources(pictures, Path(scratch)), 4 * options.patch + 12, threads=1)
             self.pairs = Validation(library, HELD_OUT, scale=2).pairs
-        self.run("start", masks="none", steps=2 * options.steps)
+        self.run("start", masks="none", steps=3 * options.steps)
         self.shared |= {"init": str(out / "runs/start"), "steps": options.steps, "learning_rate": 3e-3}
 
     def run(self, name: str, **choices) -> Result:
@@ -116,7 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pictures", type=Path, help="a training folder or tar file")
     parser.add_argument("out", type=Path, help="the folder for runs, results.md and figures")
-    for name, default in {"steps": 1200, "channels": 32, "modules": 3, "batch": 8, "patch": 24}.items():
+    for name, default in {"steps": 800, "channels": 32, "modules": 3, "batch": 8, "patch": 24}.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = parser.parse_args()
     laboratory, out = Laboratory(options.pictures, options.out, options), options.out

@@ -25,6 +25,7 @@ def command(
     model: str = models.DEFAULT,
     device: Literal["auto", "cpu", "cuda"] = "cpu",
     threads: int | None = None,
+    precision: Literal["auto", "float32", "int16"] = "auto",
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> int:
     """Score a model as papers do: shrink each picture with MATLAB's bicubic, enlarge it, and compare the luma.
@@ -47,6 +48,8 @@ def command(
         Where the model runs.
     threads
         By default, one per core.
+    precision
+        Of the engine's products on the CPU. auto is what upscale uses.
     as_json
         Print only JSON: the means, and each picture under "images".
     """
@@ -56,7 +59,7 @@ def command(
     paths = find_pictures(pictures) if pictures.is_dir() else [pictures]
     if not paths or not pictures.exists():
         raise LeanpixError(f"{pictures}: {'holds no pictures' if pictures.exists() else 'no such folder or picture'}")
-    judge = _judge(model, scale, device, threads)
+    judge = _judge(model, scale, device, threads, precision)
     scores, failed = {}, []
     with progress("scoring", total=len(paths)) as bar:
         for path in paths:
@@ -77,14 +80,14 @@ def command(
     return 1 if failed else 0
 
 
-def _judge(model: str, scale: int | None, device: str, threads: int | None) -> "Judge":
+def _judge(model: str, scale: int | None, device: str, threads: int | None, precision: str) -> "Judge":
     from leanpix.quality.evaluation import Judge
 
     if model == "bicubic":
         return Judge(None, scale or 2)
     from leanpix.engine import load
 
-    engine = load(models.resolve(model, scale or 2), device, threads)
+    engine = load(models.resolve(model, scale or 2), device, threads, precision)
     if scale not in (None, engine.scale):
         raise UsageError(f"{model} enlarges x{engine.scale}, not x{scale}: leave out --scale")
     if engine.fallback:

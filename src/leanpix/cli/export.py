@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from leanpix.cli.console import say
 from leanpix.files import atomic_write, refuse_overwrite
 
 
@@ -21,14 +22,16 @@ def command(checkpoint: Path, /, *, output: Annotated[Path, Parameter(alias="-o"
     checkpoint
         A run folder, a .safetensors checkpoint, or the SMSR authors' .pt file.
     output
-        The ONNX file to write.
+        The ONNX file to write, or a folder for it.
     """
     from leanpix.smsr.checkpoint import load, weights_file
     from leanpix.smsr.export import export
 
+    if output.is_dir():
+        output /= f"{checkpoint.resolve().stem}.onnx"
     refuse_overwrite([output], [weights_file(checkpoint), *checkpoint.glob("*.safetensors")])
     loaded = load(checkpoint)
     with atomic_write(output) as scratch:
         scratch.write_bytes(export(loaded).SerializeToString())
     shape = loaded.architecture
-    print(f"{output}: x{shape.scale}, {shape.channels} channels, {shape.modules} modules")
+    say(f"{output}: x{shape.scale}, {shape.channels} channels, {shape.modules} modules")

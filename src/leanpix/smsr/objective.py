@@ -20,6 +20,7 @@ from leanpix.smsr.network import SMSR, Output
 from leanpix.smsr.recipe import Recipe
 
 _TEACHING_WEIGHT = 0.2
+_TAUGHT_DENSITY = 0.5  # in a run that has a price and no density of its own
 
 
 class Losses(NamedTuple):
@@ -40,8 +41,8 @@ class Objective(nn.Module):
     def __init__(self, network: SMSR, recipe: Recipe, mixed_precision: bool) -> None:
         super().__init__()
         self.network, self.recipe, self.mixed_precision = network, recipe, mixed_precision
-        self.steered = recipe.density is not None and network.architecture.has_mask_heads
-        modules, density = network.architecture.modules, recipe.density if isinstance(recipe.density, float) else 0.0
+        modules = network.architecture.modules
+        density = recipe.density if isinstance(recipe.density, float) else _TAUGHT_DENSITY
         self.register_buffer("densities", torch.full((modules,), density))
         self.register_buffer("thresholds", torch.zeros(modules))
         self.register_buffer("luma", torch.tensor(LUMA_WEIGHTS).view(3, 1, 1) / sum(LUMA_WEIGHTS), persistent=False)
@@ -49,13 +50,13 @@ class Objective(nn.Module):
     def forward(self, low: Tensor, high: Tensor, temperature: Tensor, weight: Tensor, teaching: bool) -> Losses:
         """The losses on (N, 3, H, W) patches in 0..255, with `weight` as the paper's lambda."""
         spatial: Decide = partial(gumbel_softmax, temperature=temperature)
-        channel = spatial
-        if self.steered:
+        channel, steered = spatial, self.steers(teaching)
+        if steered:
             spatial = argmax if teaching else partial(competing_sample, temperature=temperature)
         output = self._run(low, Sampler(spatial, channel, detach_heads=self.recipe.method == "fast"))
         picture = self._picture_loss(output.image - high)
         total = picture + weight * output.sparsity_term
-        if not self.steered:
+        if not steered:
             return Losses(total, picture.detach(), None)
         logits = torch.stack(output.logits).flatten(1)
         if teaching:
@@ -71,6 +72,10 @@ class Objective(nn.Module):
             self.densities.copy_(masks.mean(1))
         errors = torch.cat([self._bicubic_error(*batch) for batch in batches])
         self.thresholds.copy_(self._levels(errors.expand(len(self.densities), -1)))
+
+    def steers(self, teaching: bool) -> bool:
+        """Whether the spatial masks are held to `densities`."""
+        return self.network.architecture.has_mask_heads and (teaching or self.recipe.density is not None)
 
     def steer(self, excess: Tensor, done: float) -> None:
         """Answer a batch's `excess`. One batch says more of its pictures than of the masks, so only in small part."""

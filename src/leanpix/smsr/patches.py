@@ -40,8 +40,8 @@ class Patches:
         self._library, self.indices, self._recipe = library, indices, recipe
         self._scale, self._device, self._rank = scale, device, rank
         self._side = cut_side(recipe.patch, scale)
-        self._capacity = int(recipe.memory * 1e9 / 2 / 3)  # in pixels: one pool is in use while the next one fills
-        self._steps_per_pool = max(1, _REUSE * self._capacity // (recipe.batch * self._side**2))
+        self._capacity = int(recipe.memory * 1e9 / 2)  # in bytes: one pool is in use while the next one fills
+        self._steps_per_pool = max(1, _REUSE * self._capacity // (recipe.batch * 3 * self._side**2))
         self._loader, self._closed = ThreadPoolExecutor(1), threading.Event()
         self._next: Future[_Pool] | None = None
         self._number: int | None = None
@@ -81,21 +81,18 @@ class Patches:
 
     def _fill(self, number: int) -> _Pool:
         order = np.random.default_rng([self._recipe.seed, self._rank, number]).permutation(self.indices)
-        pixels, used, is_everything = np.empty((self._capacity, 3), np.uint8), 0, True
+        pixels, is_everything = bytearray(), True
         layout: dict[int, tuple[int, int, int]] = {}
         for index, picture in self._library.read(order.tolist()):
-            height, width, _ = picture.shape
-            if not layout and height * width > len(pixels):  # a pool holds one picture at least
-                pixels = np.empty((height * width, 3), np.uint8)
-            if self._closed.is_set() or used + height * width > len(pixels):
+            if layout and (self._closed.is_set() or len(pixels) + picture.size > self._capacity):
                 is_everything = False
                 break
-            pixels[used : used + height * width] = picture.reshape(-1, 3)
-            layout[index] = (used, height, width)
-            used += height * width
+            layout[index] = (len(pixels) // 3, *picture.shape[:2])
+            pixels += picture.tobytes()
         if not layout:
             raise too_few_pictures(self._side)
-        return _Pool(pixels[:used], np.array([layout[index] for index in sorted(layout)]), is_everything)
+        places = np.array([layout[index] for index in sorted(layout)])
+        return _Pool(np.frombuffer(pixels, np.uint8).reshape(-1, 3), places, is_everything)
 
 
 def too_few_pictures(side: int) -> LeanpixError:

@@ -44,7 +44,6 @@ class Recipe:
             "between 0 and 1",
         )
         _require("teach", self.teach, 0 <= self.teach <= 1, "from 0 to 1")
-        _require("teach", self.teach, self.teach == 0 or self.density is not None, "0 unless --density is given")
         _require("sparsity_weight", self.sparsity_weight, 0 <= self.sparsity_weight < math.inf, "0 or more")
         _require("synthetic", self.synthetic, 0 <= self.synthetic <= 100, "from 0 to 100")
         _require("seed", self.seed, self.seed >= 0, "0 or more")

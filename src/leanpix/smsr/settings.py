@@ -65,7 +65,7 @@ def choose(preset: str | None = None, init: str | Path | None = None, **choices:
         if start.has_mask_heads and start.tile == architecture.tile:
             recipe = replace(recipe, density="keep", teach=0.0)
     if "sparsity_weight" in choices and "density" not in choices:
-        recipe = replace(recipe, density=None, teach=0.0)
+        recipe = replace(recipe, density=None)
     return Settings(name, architecture, replace(recipe, **choices), str(init) if init else None)
 
 

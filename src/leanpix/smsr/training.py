@@ -1,5 +1,6 @@
 """The training loop."""
 
+import json
 import logging
 import math
 import time
@@ -73,7 +74,9 @@ def train_on(
             run = Run(settings, folder, hardware, patches, validation, began)
             hardware.wait_for_all()  # nobody may find the files that the first process is about to write
             if leads:
-                run.open_folder({"pictures": str(pictures), "held_out": validation.names})
+                run.open_folder(
+                    {"pictures": str(pictures), "picture_count": len(sources), "held_out": validation.names}
+                )
             run.loop(report)
     return run.position.log if leads else None
 
@@ -120,7 +123,7 @@ class Run:
         self.save_seconds = 0.0
         if self.position.done < 1:
             patches.prepare(self.position.step)
-        if self.objective.steered and not resumed:
+        if self.objective.steers(teaching=self.recipe.teach > 0) and not resumed:
             self.objective.calibrate([patches.draw() for _ in range(_CALIBRATION_BATCHES)])
 
     def open_folder(self, about: dict[str, Any]) -> None:
@@ -129,6 +132,9 @@ class Run:
             leftover.unlink()
         if self.position.log:
             _LOG.info("resuming %s at step %d", self.folder, self.position.step)
+            count = json.loads((self.folder / run_folder.SETTINGS).read_bytes()).get("picture_count")
+            if count != about["picture_count"]:
+                _LOG.warning("the run began with %s pictures and now has %d", count, about["picture_count"])
             return
         bicubic, hardware = self.validation.bicubic_psnr(), self.hardware
         about |= {"bicubic_psnr": bicubic, "device": hardware.device.type, "processes": hardware.processes}
@@ -141,9 +147,11 @@ class Run:
         """Take the steps that are left."""
         position, leads = self.position, self.hardware.rank == 0
         model = self.hardware.wrap(self.objective)
-        reported = 0.0
+        reported, first_step = 0.0, position.step
         while position.done < 1:
             self.step(model)
+            if position.step == first_step:  # loading and compiling use up time, but must not skip the warm-up
+                position.seconds = time.monotonic() - self.origin
             position.step += 1
             self.advance()
             if leads and (position.done >= 1 or self.save_is_due()):
