@@ -113,6 +113,14 @@ def test_a_file_has_its_own_scale_and_is_repeated_for_more(tmp_path):
     assert Upscaler(path, scale=2)(image).shape == (64, 96, 3)
 
 
+def test_a_model_that_does_not_enlarge_runs_only_at_scale_1(tmp_path):
+    path = networks.write_repeater(tmp_path / "x1.onnx", scale=1, offset=3 / 255)
+    with pytest.raises(LeanpixError, match="does not enlarge"):
+        Upscaler(path, scale=2)
+    image = np.asarray(samples.photo()) // 2
+    assert np.array_equal(Upscaler(path, scale=1)(image), image + 3)
+
+
 def test_a_luma_network_gives_the_luma_and_bicubic_the_colour(tmp_path):
     upscaler = Upscaler(networks.write_repeater(tmp_path / "luma.onnx", channels=1))
     image = samples.photo().point(lambda level: 40 + level * 2 // 3)

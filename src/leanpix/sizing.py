@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from leanpix.errors import UsageError
 from leanpix.media.arrays import Size
+from leanpix.media.formats import MAX_PIXELS
 
 MAX_SCALE = 64
 # Another pass costs 4 to 16 times all before it, so a shortfall this small is left to bicubic.
@@ -21,8 +22,8 @@ def check_scale(scale: float) -> None:
 def check_sides(width: int | None, height: int | None) -> None:
     """Refuse a wanted width or height that no picture can have."""
     for name, side in (("width", width), ("height", height)):
-        if side is not None and (side < 1 or side != int(side)):
-            raise UsageError(f"the {name} must be a whole number from 1 up, not {side}")
+        if side is not None and not (1 <= side <= MAX_PIXELS and side == int(side)):
+            raise UsageError(f"the {name} must be a whole number from 1 to {MAX_PIXELS:,}, not {side}")
 
 
 def result_size(size: Size, scale: float, width: int | None, height: int | None) -> Size:

@@ -13,7 +13,7 @@ import numpy as np
 
 from leanpix import channels, models, sizing
 from leanpix.engine import Engine, load
-from leanpix.errors import UsageError
+from leanpix.errors import LeanpixError, UsageError
 from leanpix.media import alpha
 from leanpix.media.arrays import Size, resized, size_of, to_array, to_image
 from leanpix.media.formats import check_pixels
@@ -61,6 +61,8 @@ class Upscaler:
         else:
             source = models.resolve(model, _DEFAULT_SCALE)
             loaded = self._load(source)
+            if loaded.scale == 1 and scale != 1:
+                raise LeanpixError(f"{model}: this model does not enlarge; to run it all the same, ask for scale 1")
             self._models[loaded.scale], self._engines[loaded.scale] = source, loaded
             self.scale = scale or loaded.scale
         if not lazy:

@@ -75,6 +75,11 @@ def test_ctrl_c_gets_one_line(leanpix_cli, monkeypatch):
     assert (outcome.status, outcome.err) == (130, "leanpix: interrupted\n")
 
 
+def test_an_empty_argument_is_not_taken_for_the_current_folder(leanpix_cli):
+    outcome = leanpix_cli("upscale", "")
+    assert (outcome.status, "empty" in outcome.err) == (2, True)
+
+
 def test_version(leanpix_cli):
     assert leanpix_cli("--version").out.strip() == leanpix.__version__
 
@@ -103,7 +108,7 @@ def test_the_librarys_messages_are_plain_lines_and_cannot_steer_the_terminal(cap
 def test_completion_works_in_bash(leanpix_cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert leanpix_cli("--install-completion", "--shell", "bash", "-o", tmp_path / "script").status == 0
-    ask = 'source script; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _leanpix; echo "${COMPREPLY[@]}"'
+    ask = 'source ./script; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _leanpix; echo "${COMPREPLY[@]}"'
     for words, expected in ((["ups"], "upscale"), (["upscale", "--sca"], "--scale"), (["upscale", "--qui"], "--quiet")):
         done = subprocess.run(["bash", "-c", ask, "-", "leanpix", *words], cwd=tmp_path, capture_output=True, text=True)
         assert done.stdout.split() == [expected]

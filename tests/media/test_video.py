@@ -147,6 +147,8 @@ def test_a_track_that_the_container_cannot_hold_is_refused(tmp_path):
     source = clips.write_clip(tmp_path / "in.mkv", subtitles="subrip")
     with pytest.raises(LeanpixError, match="subtitle track 1"):
         doubled(source, ".mp4")
+    with pytest.raises(LeanpixError, match="webm cannot hold h264"):
+        doubled(source, ".webm", codec="h264")
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])

@@ -50,6 +50,8 @@ def run(arguments: Sequence[str]) -> int:
         *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
         quiet: Annotated[bool, _QUIET] = False,
     ) -> int | None:
+        if "" in words:  # as a path it would mean the whole current folder
+            raise UsageError("an argument is empty; is a shell variable not set?")
         with showing_messages(quiet):
             return app(words, exit_on_error=False, print_error=False)
 
@@ -80,5 +82,6 @@ def main() -> NoReturn:
     # Imports make many objects and no garbage: looking for it, on the way and at exit, was 0.16 s of `upscale`.
     gc.set_threshold(50_000)
     status = run(sys.argv[1:])
-    gc.freeze()
+    if "torch" not in sys.modules:  # Triton reports what was not collected as leaks
+        gc.freeze()
     sys.exit(status)

@@ -113,6 +113,8 @@ def lay_out(output: OutputContainer, source: InputContainer, clip: Clip, encodin
     """Add the tracks in their old order, and return them by their old index."""
     output.metadata.update(source.metadata)
     output.set_chapters(source.chapters())
+    if ENCODERS[encoding.codec] not in output.supported_codecs:
+        raise LeanpixError(f"{encoding.container} cannot hold {encoding.codec}; write .mkv, or choose another codec")
     main = main_stream(source)
     tracks: dict[int, Stream] = {}
     for stream in source.streams:
