@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyvips
 
 from leanpix.batch import store
 from leanpix.batch.plan import Job, Plan, with_ending
@@ -198,7 +199,7 @@ def _failing(task: _Task) -> Iterator[None]:
         yield
     except MemoryError:
         task.outcome = Outcome(source, "failed", problem="there is not enough memory for it; try a smaller scale")
-    except LeanpixError as error:
+    except (LeanpixError, pyvips.Error) as error:  # libvips has an error of its own for running out of memory
         task.outcome = Outcome(source, "failed", problem=str(error))
     except OSError as error:
         output = task.place.path if task.place else task.job.wanted
