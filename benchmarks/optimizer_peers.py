@@ -84,7 +84,8 @@ def speed_up(source: Path, result: Path, shapes: dict[str, list[int]]) -> float:
     from leanpix.runtime import open_session
 
     sessions = [open_session(path, optimized=True) for path in (source, result)]
-    feed = {name: np.random.default_rng(0).random(shape, np.float32) for name, shape in shapes.items()}
+    kinds = {entry.name: np.uint8 if "uint8" in entry.type else np.float32 for entry in sessions[0].get_inputs()}
+    feed = {name: np.random.default_rng(0).random(shape).astype(kinds[name]) for name, shape in shapes.items()}
     best = [np.inf, np.inf]
     for index in [0, 1] * 9:
         began = time.thread_time()

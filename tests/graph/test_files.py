@@ -27,8 +27,10 @@ def test_the_model_given_is_not_changed_and_its_metadata_survives():
     model.producer_name, model.doc_string, model.model_version, model.graph.doc_string = "maker", "about", 3, "inner"
     model.graph.input[0].doc_string, model.graph.output[0].doc_string = "pixels", "scores"
     helper.set_model_props(model, {"labels": "cat,dog"})
+    model.graph.value_info.add(name="w").metadata_props.add(key="kind", value="parameter")
     before = model.SerializeToString()
     result = optimized(model).model
+    assert all(value.type.tensor_type.elem_type for value in result.graph.value_info)
     assert model.SerializeToString() == before
     for field in ("producer_name", "doc_string", "model_version", "metadata_props", "opset_import", "ir_version"):
         assert getattr(result, field) == getattr(model, field)

@@ -43,6 +43,10 @@ def _tidy(model: ir.Model) -> list[str]:
         notes.append(f"Local functions were inlined: {len(model.functions)}.")
         common.InlinePass()(model)
     model.graph.name = model.graph.name or "main"
+    for graph in all_graphs(model.graph):
+        for value in graph.initializers.values():
+            if (tensor := value.const_value) is not None and not value.is_graph_input():
+                value.shape, value.type = ir.Shape(tensor.shape.numpy()), ir.TensorType(tensor.dtype)
     _check_connections(model)
     _make_names_unique(model)
     model.graph.sort()
@@ -59,9 +63,6 @@ def delist_weights(model: ir.Model) -> int:
     fed = [value for value in graph.inputs if not value.is_initializer()]
     graph.inputs.clear()
     graph.inputs.extend(fed)
-    for value in listed:
-        assert value.const_value is not None
-        value.shape, value.type = ir.Shape(value.const_value.shape.numpy()), ir.TensorType(value.const_value.dtype)
     return len(listed)
 
 

@@ -26,8 +26,8 @@ def finish(context: Context) -> None:
         for name, value in list(graph.initializers.items()):
             if not is_used(value) and not value.is_graph_input():
                 del graph.initializers[name]
-            elif graph is context.graph and not value.is_graph_input() and not value.is_graph_output():
-                value.shape = value.type = None
+            elif not (value.is_graph_input() or value.is_graph_output() or value.metadata_props or value.doc_string):
+                value.shape = value.type = None  # the tensor says both already
         for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
             if value.type is None or (disputed and not value.is_graph_input() and value not in context.graph.outputs):
                 value.shape = None
