@@ -29,6 +29,7 @@ def run(backend, image, progress=None):
     "model", [LITE, MODELS["sum across means"], MODELS["strided"]], ids=["lite", "means", "strided"]
 )
 def test_bands_and_threads_give_the_bits_of_one_whole_pass(model, monkeypatch):
+    monkeypatch.setattr(program, "_SHARED_FROM", 0)
     plan, image = load(model).plan, CARD.astype(np.float32)
     banded = [run(CpuBackend(plan, threads), image) for threads in (1, 2, 3, 7)]
     for rounds in (lambda *_: 1, lambda rows, *_: rows):

@@ -7,18 +7,18 @@ import numpy as np
 
 from leanpix.engine.cpu.allocation import Extents, allocate
 from leanpix.engine.cpu.formulas import assemble
-from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, TILE, VECTOR, tiles_for, vectors_for
+from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, PIXELS, TILE, VECTOR, tiles_for, vectors_for
 from leanpix.engine.cpu.memory import LINE, Keeper, address_of, aligned
 from leanpix.engine.cpu.passes import Piece, Work
 from leanpix.engine.cpu.reach import OUTSIDE, Reach
 from leanpix.engine.cpu.records import RUN_SIZE, Kind, Operand, Pass, Picture, Place, Scratch, Source
 from leanpix.engine.cpu.schedule import Task, rounds_for, schedule
 from leanpix.engine.cpu.winograd import PLANES
-from leanpix.engine.plan import Mask, Plan, Resample, Shuffle, Step, Store, gate_of, single
+from leanpix.engine.plan import Conv, Mask, Plan, Resample, Shuffle, Step, Store, gate_of, single
 from leanpix.errors import LeanpixError
 
 MOST_MEMORY = 16 << 30
-_SHARED_FROM = 400  # tiles; below this, moving rows between cores can cost all that a second one gains
+_SHARED_FROM = 10**9  # multiply-adds; below this, moving rows between cores can cost all that a second one gains
 _FAR_OUTSIDE = -(1 << 61)
 
 
@@ -34,7 +34,8 @@ class Program:
         self.size, self._reach, self._keeper = size, Reach(size), Keeper()
         rows, columns = map(tiles_for, size)
         threads = min(threads, rows, -(-len(works) // 2))  # a pass has one thread at a time
-        threads = threads if rows * columns >= _SHARED_FROM else 1
+        weights = sum(step.weight.size for step in plan.steps if isinstance(step, Conv))
+        threads = threads if rows * columns * PIXELS * weights >= _SHARED_FROM else 1
         tasks = [
             Task(work.step, plan.phases[work.step], self._reach.rows(work), self._reach.reads(work)) for work in works
         ]
