@@ -19,7 +19,7 @@ import onnx_ir as ir
 import leanpix
 from leanpix.graph.options import TURNED_KEY
 from leanpix.runtime import open_session
-from tests.graph.random_graphs import generate
+from tests.graph.random_graphs.cases import generate
 
 TOLERANCE = 1e-4
 TO_NCHW = (0, 3, 1, 2)

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 from tests.graph import fuzz
-from tests.graph.random_graphs import generate
+from tests.graph.random_graphs.cases import generate
 
 BATCH = 40
 

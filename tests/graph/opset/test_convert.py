@@ -4,7 +4,7 @@ import pytest
 
 import leanpix
 from tests.graph.helpers import floats, ops, optimized
-from tests.graph.passes.arithmetic.helpers import model
+from tests.graph.passes.arithmetic.helpers import NEAREST, model
 
 CONSTANTS = {
     "half": np.float32(0.5),
@@ -104,6 +104,7 @@ def test_conversion_keeps_the_result(body, old, new, shape):
         ("y = Attention<is_causal=1>(x, x, x)", 23, 11),
         ("y = CenterCropPad<axes=[2,3]>(x, i_4_9)", 18, 11),
         ("y = Resize(x, crossed)", 10, 11),
+        (f"y = {NEAREST}(x, none, halved)", 11, 10),
         ('y = Resize<axes=[2,3], keep_aspect_ratio_policy="not_larger">(x, "", "", i_9_12)', 18, 11),
         ('y = Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, "", crossed)', 19, 11),
         ('y = Pad<mode="wrap">(x, i_0_0_1_2_0_0_2_1)', 19, 11),
@@ -123,6 +124,11 @@ def test_subgraphs_are_converted_too():
         y = If(c) <then_branch = a () => (float[1,4,6,6] p) { p = HardSwish(x) },
                    else_branch = b () => (float[1,4,6,6] q) { q = Softmax<axis=1>(x) }>"""
     assert "HardSwish" not in onnx.printer.to_text(converted(body, 14, 11))
+
+
+def test_a_target_gets_its_opset_even_where_no_lowering_would_run_on_it():
+    volume = model('y = Pad<mode="wrap">(x, i_0_0_1_1_1_0_0_1_1_1)', "1,2,3,3,3", 19)
+    assert optimized(volume, target="bpu-x3").report.after.opset == 11
 
 
 def test_the_ir_version_follows():

@@ -5,6 +5,7 @@ Then every node is written the new way. Nothing is written the new way unless ev
 """
 
 from contextlib import suppress
+from functools import partial
 
 import onnx
 import onnx_ir as ir
@@ -14,7 +15,7 @@ from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
 from leanpix.graph.lowering.catalog import lowerings_of
 from leanpix.graph.lowering.choose import lower
-from leanpix.graph.lowering.forms import Declined
+from leanpix.graph.lowering.forms import Build, Declined
 from leanpix.graph.lowering.resampling import RESIZES
 from leanpix.graph.opset import definitions, resizes
 from leanpix.graph.opset.changes import encode
@@ -23,7 +24,7 @@ from leanpix.graph.opset.spellings import SPELLINGS
 from leanpix.graph.passes.constants import fold_constants
 from leanpix.graph.passes.no_ops import remove_copies
 from leanpix.graph.rules import Runner
-from leanpix.graph.values import attribute, label
+from leanpix.graph.values import attribute, is_used, label
 
 OLDEST = 7
 """onnxruntime, which verifies the result, runs nothing older."""
@@ -90,24 +91,37 @@ def _encodings(context: Context, version: int) -> list[Encoding]:
 
 def _spell(context: Context, node: ir.Node, version: int) -> bool:
     """Replace `node` by other operators, if there is a way."""
-    builder, built = Builder(context, node), list[ir.Value]()
-    context.touched.clear()
-    with suppress(Declined):
-        if node.op_type in RESIZES:
-            built = [resizes.spell(builder, node, version)]
-        elif node.op_type in SPELLINGS:
-            found = SPELLINGS[node.op_type].build(builder, node)
-            built = [found] if isinstance(found, ir.Value) else list(found)
-        elif schema(node.op_type, version) is None:
-            built = definitions.spell(builder, node)
-    made = [value for part in context.touched for value in part.outputs]
     op_type = node.op_type
-    for old, new in zip(tuple(node.outputs), built, strict=False):
+    spellings: list[Build]
+    if op_type in RESIZES:
+        spellings = [partial(resizes.spell, version=version)]
+    elif op_type in SPELLINGS:
+        spellings = [SPELLINGS[op_type].build]
+    else:
+        spellings = [definitions.spell] if schema(op_type, version) is None else []
+    forms = [form for form in lowerings_of(op_type) if op_type not in RESIZES or form.name in _WITHOUT_RESIZE]
+    if not any(_built(context, node, build) for build in spellings):
+        if forms and lower(context, node, [form.name for form in forms]):
+            return True
+        # A target turns down a lowering that it runs no better than the node, but any is better than no model.
+        if not any(_built(context, node, form.build, *variant) for form in forms for variant in form.variants):
+            return False
+    return context.did(f"{op_type} spelt for opset {version}")
+
+
+def _built(context: Context, node: ir.Node, build: Build, *variant: object) -> bool:
+    """Put what `build` makes in the place of `node`, unless it declines."""
+    context.touched.clear()
+    results: list[ir.Value] = []
+    with suppress(Declined):
+        found = build(Builder(context, node), node, *variant)
+        results = [found] if isinstance(found, ir.Value) else list(found)
+    made = [value for part in context.touched for value in part.outputs]
+    complete = bool(results) and not any(map(is_used, node.outputs[len(results) :]))
+    for old, new in zip(tuple(node.outputs), results if complete else (), strict=False):
         context.replace(old, new)
     context.prune(made)
-    if built:
-        return context.did(f"{op_type} spelt for opset {version}")
-    return bool(lowerings_of(op_type)) and lower(context, node, _WITHOUT_RESIZE if op_type in RESIZES else None)
+    return complete
 
 
 def _rewrite(context: Context, item: Encoding) -> None:

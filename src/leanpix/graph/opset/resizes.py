@@ -67,10 +67,12 @@ def spell(builder: Builder, node: ir.Node, version: int) -> ir.Value:
     """A Resize that gives the same result with only the settings that opset `version` has."""
     if "axes" in node.attributes and attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch":
         return _on_every_axis(builder, node)
-    own = read_resize(builder.context, node).sampling
-    coordinates = own.coordinate_transformation_mode
+    resize = read_resize(builder.context, node)
+    own, coordinates = resize.sampling, resize.sampling.coordinate_transformation_mode
     need(coordinates != "tf_crop_and_resize", "it crops")
-    candidates = [REPETITION, Sampling("linear", "asymmetric")]
+    enlarges = all((stretch.factor or 0) >= 1 for stretch in resize.axes)
+    shrinks_since = {REPETITION: 11, Sampling("linear", "asymmetric"): 10}
+    candidates = [sampling for sampling, since in shrinks_since.items() if enlarges or version >= since]
     if version >= 11:
         known = "half_pixel" if coordinates in ("half_pixel_symmetric", "tf_half_pixel_for_nn") else coordinates
         candidates.insert(0, replace(own, coordinate_transformation_mode=known, antialias=0))

@@ -41,8 +41,7 @@ def fold_pixel_packing(context: Context, node: ir.Node) -> bool:
     (x, block, offsets, channel_by_channel), convolution = packing, found[1]
     if convolution.group > 1 or (convolution.dilations > 1).any():
         return False
-    places = np.arange(convolution.inputs)
-    places = places.reshape(-1, block**2).T if channel_by_channel else places.reshape(block**2, -1)
+    places = np.arange(convolution.inputs).reshape(block**2, -1, order="F" if channel_by_channel else "C")
     weight = np.zeros((convolution.outputs, places.shape[1], *(block * convolution.extent)), convolution.weight.dtype)
     for (row, column), channels in zip(offsets, places, strict=True):
         weight[:, :, row::block, column::block] = convolution.weight[:, channels]
