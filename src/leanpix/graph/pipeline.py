@@ -3,7 +3,6 @@
 from dataclasses import replace
 from os import PathLike
 
-from leanpix.graph.lowering import pipeline as lowering
 from leanpix.graph.passes import constants, duplicates, no_ops, norms, reshapes, slices
 from leanpix.graph.passes.arithmetic import pipeline as arithmetic
 from leanpix.graph.passes.layout.choose import choose_layouts, choose_layouts_through_sums, explain_transposes
@@ -104,6 +103,10 @@ def _move_less(runner: Runner) -> bool:
 
 def _lower(runner: Runner) -> None:
     """Cleaning up can merge two nodes that a target accepts into one that it does not, hence the repeats."""
+    if not runner.context.options.avoid and not runner.context.options.target:
+        return
+    from leanpix.graph.lowering import pipeline as lowering
+
     for _ in range(_ROUNDS):
         if not runner.run(lowering.passes(runner.context.options)):
             return

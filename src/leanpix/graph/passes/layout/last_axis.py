@@ -15,7 +15,7 @@ from leanpix.graph.passes.layout.operators import Handler, again, whole
 from leanpix.graph.summary import nominal_bytes
 from leanpix.graph.values import attribute, constant, numpy_type, rank
 
-# What each other spelling loses, in Transposes of its own output: see "Layouts" in docs/optimizing.md.
+# What each other spelling loses, in Transposes of its own output: estimates, from the extra passes over the data.
 _SOFTMAX_ELSEWHERE = 1.5
 _SPELT_OUT_NORM = 4
 _DENSE_ELSEWHERE = 0.5
