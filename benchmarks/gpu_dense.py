@@ -6,6 +6,7 @@ narrow. It goes through the engine's own device, so it has the same CUDA graph, 
 
 import numpy as np
 import torch
+from torch._inductor import config as inductor
 
 from leanpix.smsr.export import dense_masks
 from leanpix.smsr.network import SMSR
@@ -37,7 +38,7 @@ class DenseProgram:
 
         torch.backends.cudnn.benchmark = True
         torch.compiler.reset()
-        best = {"options": {"max_autotune": True, "coordinate_descent_tuning": True, "freezing": True}}
+        best = {"mode": "max-autotune-no-cudagraphs"}  # the device captures the graph
         how = best if place.type == "cuda" else {"backend": "eager"}  # a smoke run only shows that it traces whole
         self._enlarge = torch.compile(enlarge, fullgraph=True, dynamic=False, **how)
         scale = checkpoint.architecture.scale
@@ -48,7 +49,8 @@ class DenseProgram:
 
     @torch.no_grad()
     def launch(self):
-        self._result.copy_(self._enlarge(self._picture))
+        with inductor.patch(freezing=True):  # tracing reads this too, so it cannot be one of compile's options
+            self._result.copy_(self._enlarge(self._picture))
 
     def call(self, device, picture):
         """From an array to a new array, as an engine does it."""

@@ -27,7 +27,7 @@ def card_block(kind: str, height: int, width: int, channels: int) -> Block:
         return Block(16, 32, 1)
     channels = min(triton.next_power_of_2(channels), WIDEST_BLOCK)
     if kind == "map":
-        return Block(4, min(1024 // channels, 128), channels)
+        return Block(4, min(1024 // channels, 64), channels)
     crowded = kind == "float conv" and channels == WIDEST_BLOCK  # float32 is multiplied as two parts, in registers
     return Block(4 if crowded else 8, 16, max(channels, 16))
 
