@@ -132,7 +132,7 @@ def _along(array: np.ndarray, shape: list) -> np.ndarray | None:
 def join_normalization(context: Context, node: ir.Node) -> bool:
     """gain * (x - mean) / sqrt(variance + epsilon) + offset -> InstanceNormalization or LayerNormalization.
 
-    Left alone: other axes than all the spatial or all the last ones, and anything but float32.
+    Left alone: other axes than all the spatial or all the last ones, a single element, and anything but float32.
     """
     shift = producer(node.inputs[0], "Add")
     if shift is None or node.outputs[0].dtype != ir.DataType.FLOAT:
@@ -144,7 +144,7 @@ def join_normalization(context: Context, node: ir.Node) -> bool:
     centre, axes = centred
     x, found = centre.inputs[0], _result(node.outputs[0], centre)
     sizes = list(dims(x) or ())
-    if found is None or axes != tuple(range(axes[0], len(sizes))):
+    if found is None or axes != tuple(range(axes[0], len(sizes))) or set(sizes[axes[0] :]) == {1}:
         return False
     result, gain, offset = found
     forms = {

@@ -8,7 +8,7 @@ from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
 from leanpix.graph.rules import rule
 from leanpix.graph.symbols import reshape_target
-from leanpix.graph.values import argument, attribute, dims, producer, rank, sole_consumer
+from leanpix.graph.values import argument, attribute, dims, producer, rank, slices_of, sole_consumer
 
 
 class _Stretch(NamedTuple):
@@ -35,15 +35,13 @@ def _stretch(value: ir.Value | None) -> _Stretch | None:
             if len(known) == len(node.outputs)
             else None
         )
-    starts, ends, axes, steps = (
-        argument(node, name, at) for at, name in enumerate(("starts", "ends", "axes", "steps"), 1)
-    )
-    if None in (starts, ends, axes, steps) or len(starts) != 1 or steps not in ((), [1]):
+    cuts = slices_of(node) or {}
+    if len(cuts) != 1:
         return None
-    axis = (axes or [0])[0] % len(sizes)
-    if not isinstance(size := sizes[axis], int):
+    [(axis, cut)] = cuts.items()
+    if cut.step != 1 or not isinstance(size := sizes[axis], int):
         return None
-    return _Stretch(source, axis, *slice(starts[0], ends[0]).indices(size)[:2])
+    return _Stretch(source, axis, *cut.indices(size)[:2])
 
 
 def _tiling(values: list[ir.Value | None]) -> list[_Stretch] | None:

@@ -10,11 +10,10 @@ import onnx_ir as ir
 
 from leanpix.graph.context import Context
 from leanpix.graph.passes.arithmetic.affine import Affine, read_affine
-from leanpix.graph.passes.arithmetic.commuting import slices_of
 from leanpix.graph.passes.arithmetic.convolution import read_convolution
 from leanpix.graph.passes.arithmetic.trial import Trial
 from leanpix.graph.rules import rule
-from leanpix.graph.values import attribute, constant, dims, is_op, producer, rank, sole_consumer
+from leanpix.graph.values import attribute, constant, dims, is_op, producer, rank, slices_of, sole_consumer
 
 Picks = tuple[ir.Value, np.ndarray]
 """A tensor, and which of its channels each channel of another is."""

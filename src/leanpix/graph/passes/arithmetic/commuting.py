@@ -59,18 +59,6 @@ def pad_widths(node: ir.Node) -> np.ndarray | None:
     return widths
 
 
-def slices_of(node: ir.Node) -> dict[int, slice] | None:
-    """What a Slice takes of each axis that it names, if that is known."""
-    shape = dims(node.inputs[0])
-    starts, ends, axes, steps = (
-        argument(node, name, at) for at, name in enumerate(("starts", "ends", "axes", "steps"), 1)
-    )
-    if not shape or None in (starts, ends, axes, steps):
-        return None
-    cuts = map(slice, starts, ends, steps or [1] * len(starts))
-    return {axis % len(shape): cut for axis, cut in zip(axes or range(len(starts)), cuts, strict=True)}
-
-
 def pads_with_zeros(node: ir.Node) -> bool:
     """Whether a Pad fills with the constant 0."""
     fill = argument(node, "value", 2, 0)

@@ -13,12 +13,11 @@ import onnx_ir as ir
 from leanpix.graph.builder import END
 from leanpix.graph.context import Context
 from leanpix.graph.lowering.forms import data
-from leanpix.graph.passes.arithmetic.commuting import slices_of
 from leanpix.graph.passes.arithmetic.convolution import read_convolution
 from leanpix.graph.passes.arithmetic.trial import Trial
 from leanpix.graph.rules import rule
 from leanpix.graph.symbols import product
-from leanpix.graph.values import attribute, dims, producer, sole_consumer
+from leanpix.graph.values import attribute, dims, producer, slices_of, sole_consumer
 
 # Whether all the offsets of one channel come together, by the Transpose of [n, c, h, row, w, column].
 _CHANNEL_BY_CHANNEL = {(0, 1, 3, 5, 2, 4): True, (0, 3, 5, 1, 2, 4): False}
