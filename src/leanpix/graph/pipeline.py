@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from os import PathLike
+from typing import TYPE_CHECKING
 
 from leanpix.graph.passes import constants, duplicates, no_ops, norms, reshapes, slices
 from leanpix.graph.passes.arithmetic import pipeline as arithmetic
@@ -9,6 +10,9 @@ from leanpix.graph.passes.layout.choose import choose_layouts, choose_layouts_th
 from leanpix.graph.passes.layout.interface import turn_interface
 from leanpix.graph.passes.shuffles.fold import fold_channel_shuffles
 from leanpix.graph.rules import Pass, Runner
+
+if TYPE_CHECKING:
+    from leanpix.graph.targets.target import Target
 
 
 def _sparing(step: Pass) -> Pass:
@@ -52,7 +56,7 @@ def clean(runner: Runner, *more: Pass) -> None:
         runner.run([*_SIMPLIFY, *more])
 
 
-def rewrite(runner: Runner, target: str | PathLike[str] | None = None) -> None:
+def rewrite(runner: Runner, target: "str | PathLike[str] | Target | None" = None) -> None:
     """Run every pass on the runner's model."""
     context = runner.context
     if target is not None:
