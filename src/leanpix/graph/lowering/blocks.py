@@ -65,6 +65,7 @@ def blocks_in_steps(builder: Builder, node: ir.Node, multiple: int) -> ir.Value:
     spare = -count % multiple
     sources = np.pad(sources, [(0, spare), (0, 0), (0, 0)], constant_values=sources.size)
     steps = [2] * (block.bit_length() - 1) if block & (block - 1) == 0 else [block]
+    need(spare or len(steps) > 1 or attribute(node, "mode") == "CRD")
     offsets = [1 + place + side * len(steps) for place in range(len(steps)) for side in (0, 1)]
     y = _reordered(builder, x, sources.reshape(-1, *steps, *steps).transpose(*offsets, 0))
     for step in steps:

@@ -4,9 +4,9 @@ Operators that meet an objection are lowered in their turn, so short lowerings a
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -14,15 +14,17 @@ import onnx_ir as ir
 from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
 from leanpix.graph.lowering.catalog import CPU_PREFERENCES, lowerings_of
-from leanpix.graph.lowering.forms import Declined, Lowering, need
+from leanpix.graph.lowering.forms import NONE_KNOWN, Declined, Lowering, need
 from leanpix.graph.lowering.objections import Objection, Severity, worst
 from leanpix.graph.lowering.resampling import RESIZES
 from leanpix.graph.passes.arithmetic.trial import Trial
 from leanpix.graph.rules import ANY
 from leanpix.graph.summary import multiply_adds
-from leanpix.graph.values import attribute, constant, is_used, nominal_elements, operand, producer
+from leanpix.graph.values import attribute, constant, dims, is_used, nominal_elements, operand, producer
 
 _DEEPEST = 4
+_MOST_TRIALS = 300
+"""For one node. Beyond this, no further kind of part is searched."""
 _HEAVY_BYTES = 1 << 19
 """New constants beyond this, for one node, are a last resort: they would swell the file."""
 _MULTIPLY_ADDS_PER_ELEMENT = 32
@@ -48,49 +50,130 @@ class _Choice:
 
 def objection_to(context: Context, node: ir.Node) -> Objection | None:
     """Why the user or the target does not want this node, if so."""
-    target = context.options.target
+    target, avoid = context.options.target, context.options.avoid
     objections = [target.objection(context, node)] if target else []
-    if context.options.avoid.intersection(RESIZES if node.op_type in RESIZES else [node.op_type]):
+    if (avoid - target.avoid if target else avoid).intersection(RESIZES if node.op_type in RESIZES else [node.op_type]):
         objections.append(Objection(Severity.cpu, f"{node.op_type} is to be avoided"))
     return worst(objections)
 
 
 def lower(context: Context, node: ir.Node, only: Collection[str] | None = None) -> bool:
     """Replace `node` by its best lowering, of those named in `only` if given, or record why none will do."""
+    search = _Search(context)
     try:
-        choice = _best(context, node, (), only)
+        choice = search.best(node, (), only)
     except Declined as reason:
         node.meta["not_lowered"] = str(reason)
         return context.left(node, str(reason))
     context.did(f"{node.op_type} lowered to {choice.form.description}")
-    _replace(context, node, choice, ())
+    search.replace(node, choice, ())
     return True
 
 
-def _best(context: Context, node: ir.Node, within: tuple[Lowering, ...], only: Collection[str] | None) -> _Choice:
-    """`within` holds the lowerings that made this node, which may not be used again."""
-    objection = objection_to(context, node)
-    to_beat = objection.severity if objection else Severity.slow
-    forms = [*lowerings_of(node.op_type), *(lowerings_of(ANY) if objection and objection.about_neighbours else ())]
-    ranks = _ranked(context, [form for form in forms if form not in within and (only is None or form.name in only)])
-    scores: dict[_Choice, _Score] = {}
-    reasons: dict[Lowering, str] = {}
-    for form in sorted(ranks, key=ranks.__getitem__):
-        if any(score[:3] < (0, False, ranks[form]) for score in scores.values()):
-            break
-        for choice in (_Choice(form, variant) for variant in form.variants):
+@dataclass
+class _Search:
+    """The search for one node. `within` holds the lowerings that made a part, which may not be used on it again."""
+
+    context: Context
+    trials_left: int = _MOST_TRIALS
+    settled: dict[Hashable, _Choice | None] = field(default_factory=dict)
+    """The outcome for each kind of part, since a lowering often makes many alike."""
+
+    def best(self, node: ir.Node, within: tuple[Lowering, ...], only: Collection[str] | None = None) -> _Choice:
+        """Raises `Declined` unless some lowering meets a milder objection than `node` does, or none."""
+        objection = objection_to(self.context, node)
+        to_beat = objection.severity if objection else Severity.slow
+        forms = [*lowerings_of(node.op_type), *(lowerings_of(ANY) if objection and objection.about_neighbours else ())]
+        forms = [form for form in forms if form not in within and (only is None or form.name in only)]
+        ranks, scores, reasons = _ranked(self.context, forms), dict[_Choice, _Score](), dict[Lowering, str]()
+        for rank in sorted(set(ranks.values())):
+            if any(score[:2] == (0, False) for score in scores.values()):
+                break
+            choices = [_Choice(form, variant) for form in ranks if ranks[form] == rank for variant in form.variants]
+            for least, choice in self._cheapest_first(node, choices, reasons):
+                if any(score <= (0, False, rank, least) for score in scores.values()):
+                    break
+                try:
+                    found, heavy, cost = self._try(node, choice, within, to_beat)
+                except Declined as reason:
+                    reasons[choice.form] = str(reason)
+                    continue
+                if found is None or found.severity < to_beat:
+                    scores[choice] = _Score(found.severity if found else 0, heavy, rank, cost)
+                else:
+                    reasons[choice.form] = _no_better(choice.form, found, objection)
+        if not scores:
+            raise Declined(next((reasons[form] for form in ranks if reasons[form] != NONE_KNOWN), NONE_KNOWN))
+        return min(scores, key=scores.__getitem__)
+
+    def _cheapest_first(
+        self, node: ir.Node, choices: list[_Choice], reasons: dict[Lowering, str]
+    ) -> list[tuple[float, _Choice]]:
+        """Those that apply, each with its cost before any part is lowered, which that seldom brings down."""
+        priced = []
+        for choice in choices:
+            self.trials_left -= 1
             try:
-                found, heavy, cost = _try(context, node, choice, within)
+                _, made = _build(self.context, node, choice)
             except Declined as reason:
-                reasons.setdefault(form, str(reason))
+                reasons.setdefault(choice.form, str(reason))
                 continue
-            if found is None or found.severity < to_beat:
-                scores[choice] = _Score(found.severity if found else 0, heavy, ranks[form], cost)
-            else:
-                reasons.setdefault(form, _no_better(form, found, objection))
-    if not scores:
-        raise Declined(next((reasons[form] for form in ranks), "no exact replacement is known"))
-    return min(scores, key=scores.__getitem__)
+            priced.append((sum(map(_cost, made)), choice))
+            self.context.prune(part.outputs[0] for part in made)
+        return sorted(priced, key=lambda entry: entry[0])
+
+    def _try(
+        self, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...], to_beat: Severity
+    ) -> tuple[Objection | None, bool, float]:
+        """The worst objection to a replacement, whether it is heavy, and its cost."""
+        context = self.context
+        results, made = _build(context, node, choice)
+        with _standing_in(context, node, results):
+            context.prune(part.outputs[0] for part in made)
+            # Another spelling of the same node must do by itself: its own lowerings are those of the node.
+            respelt = [part.op_type for part in made] == [node.op_type]
+            parts = made if respelt else self._lower_parts(made, (*within, choice.form), to_beat)
+            if _is_quantized(node) and [part.op_type for part in parts] not in ([node.op_type], ["Expand"]):
+                need(not context.options.target, "it is quantized, and its parts would not be: use the float model")
+                need(not _blends(node), "it is quantized, and a sum in another order would round halves the other way")
+            # Of two routes to the same nodes, the more direct wins, and names the rewrite.
+            cost = sum(map(_cost, parts)) + sum(part not in made for part in parts)
+            heavy = _constant_bytes(parts) - 2 * _constant_bytes([node]) > _HEAVY_BYTES
+            return worst(objection_to(context, part) for part in parts), heavy, cost
+
+    def replace(self, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]) -> list[ir.Node]:
+        """Apply a choice, and return the nodes that it adds."""
+        results, made = _build(self.context, node, choice)
+        for old, new in zip(tuple(node.outputs), results, strict=False):
+            self.context.replace(old, new)
+        self.context.prune(part.outputs[0] for part in made)
+        return self._lower_parts(made, (*within, choice.form))
+
+    def _lower_parts(
+        self, made: list[ir.Node], within: tuple[Lowering, ...], hopeless: Severity | None = None
+    ) -> list[ir.Node]:
+        """Stops at a part that is stuck with an objection as grave as `hopeless`."""
+        parts = list(made)
+        for part in made if len(within) < _DEEPEST else ():
+            if part.graph is None or (objection := objection_to(self.context, part)) is None:
+                continue
+            kind = (within, objection, _signature(part))
+            if kind not in self.settled:
+                self.settled[kind] = None
+                with suppress(Declined):
+                    self.settled[kind] = self.best(part, within) if self.trials_left > 0 else None
+            with suppress(Declined):
+                parts += self.replace(part, choice, within) if (choice := self.settled[kind]) else ()
+            if part.graph is not None and hopeless is not None and objection.severity >= hopeless:
+                break
+        return [part for part in parts if part.graph is not None]
+
+
+def _signature(node: ir.Node) -> Hashable:
+    """All that decides which lowering is best, but for the values of weights."""
+    arrays = (constant(value) for value in node.inputs)
+    settings = tuple(array.tobytes() if array is not None and array.size <= 8 else array is None for array in arrays)
+    return node.op_type, repr(list(node.attributes.values())), tuple(map(dims, node.inputs)), settings
 
 
 def _no_better(form: Lowering, found: Objection, objection: Objection | None) -> str:
@@ -109,32 +192,6 @@ def _ranked(context: Context, forms: list[Lowering]) -> dict[Lowering, int]:
     }
 
 
-def _try(
-    context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]
-) -> tuple[Objection | None, bool, float]:
-    """The worst objection to a replacement, whether it is heavy, and its cost."""
-    results, made = _build(context, node, choice)
-    with _standing_in(context, node, results):
-        context.prune(part.outputs[0] for part in made)
-        parts = _lower_parts(context, made, (*within, choice.form))
-        if _is_quantized(node) and [part.op_type for part in parts] not in ([node.op_type], ["Expand"]):
-            need(not context.options.target, "it is quantized, and its parts would not be: start from the float model")
-            need(not _blends(node), "it is quantized, and a sum in another order would round halves the other way")
-        # Of two routes to the same nodes, the more direct wins, and names the rewrite.
-        cost = sum(map(_cost, parts)) + sum(part not in made for part in parts)
-        heavy = _constant_bytes(parts) - 2 * _constant_bytes([node]) > _HEAVY_BYTES
-        return worst(objection_to(context, part) for part in parts), heavy, cost
-
-
-def _replace(context: Context, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]) -> list[ir.Node]:
-    """Apply a choice for good, and return the nodes that it adds."""
-    results, made = _build(context, node, choice)
-    for old, new in zip(tuple(node.outputs), results, strict=False):
-        context.replace(old, new)
-    context.prune(part.outputs[0] for part in made)
-    return _lower_parts(context, made, (*within, choice.form))
-
-
 def _build(context: Context, node: ir.Node, choice: _Choice) -> tuple[Sequence[ir.Value], list[ir.Node]]:
     """The new outputs, not yet in use, and the nodes that make them."""
     trial = Trial(context, node)
@@ -146,15 +203,6 @@ def _build(context: Context, node: ir.Node, choice: _Choice) -> tuple[Sequence[i
         trial.discard()
         raise
     return results, trial.added
-
-
-def _lower_parts(context: Context, made: list[ir.Node], within: tuple[Lowering, ...]) -> list[ir.Node]:
-    parts = list(made)
-    for part in made if len(within) < _DEEPEST else ():
-        if part.graph is not None and objection_to(context, part):
-            with suppress(Declined):
-                parts += _replace(context, part, _best(context, part, within, None), within)
-    return [part for part in parts if part.graph is not None]
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def conv_in_tiles(builder: Builder, node: ir.Node, side: int) -> ir.Value:
     """The kernel is cut into tiles of at most `side` taps. With single taps, no dilation is left."""
     x, whole = _read(node)
     corners = list(product(*(range(0, size, side) for size in whole.kernel)))
-    need(1 < len(corners) <= _MOST_TILES, "its kernel does not come apart into a few tiles")
+    need(1 < len(corners) <= _MOST_TILES)
     padded = builder.pad(x, [0, 0, *whole.before, 0, 0, *whole.after]) if whole.padded else x
     plain = replace(whole, before=0 * whole.before, after=0 * whole.after)
     terms = []
@@ -74,7 +74,7 @@ def conv_in_tiles(builder: Builder, node: ir.Node, side: int) -> ir.Value:
 def conv_undilated(builder: Builder, node: ir.Node) -> ir.Value:
     """The same kernel, written out."""
     x, dilated = _read(node)
-    need(dilated.dilations.max() > 1, "it is not dilated")
+    need(dilated.dilations.max() > 1)
     need(np.prod([*dilated.weight.shape[:2], *dilated.extent]) <= _MOST_WEIGHTS, "it would have too many weights")
     weight = np.zeros((*dilated.weight.shape[:2], *dilated.extent), dilated.weight.dtype)
     dilated.taps_in(weight, np.zeros(2, int))[...] = dilated.weight
@@ -85,7 +85,7 @@ def conv_undilated(builder: Builder, node: ir.Node) -> ir.Value:
 def conv_ungrouped(builder: Builder, node: ir.Node) -> ir.Value:
     """Channels that did not meet get zero weights."""
     x, grouped = _read(node)
-    need(grouped.group > 1, "it has no groups")
+    need(grouped.group > 1)
     need(grouped.weight.size * grouped.group <= _MOST_WEIGHTS, "it would have too many weights")
     return write_convolution(builder, x, grouped.regrouped(1))
 
@@ -95,18 +95,29 @@ def conv_squared(builder: Builder, node: ir.Node) -> ir.Value:
     """Zero taps are added, with as much padding."""
     x, found = _read(node)
     extra = max(*found.kernel, 3) // 2 * 2 + 1 - np.array(found.kernel)
-    need(extra.any(), "its kernel is square and odd")
+    need(extra.any())
     ahead = extra // 2
     weight = np.pad(found.weight, [(0, 0), (0, 0), *zip(ahead, extra - ahead, strict=True)])
     before, after = found.before + ahead * found.dilations, found.after + (extra - ahead) * found.dilations
     return write_convolution(builder, x, replace(found, weight=weight, before=before, after=after))
 
 
+@lowering("Conv", into="SpaceToDepth + a 1x1 Conv")
+def conv_on_patches(builder: Builder, node: ir.Node) -> ir.Value:
+    """For a kernel that is as large as its stride, as in a patch embedding."""
+    x, found = _read(node)
+    side = found.kernel[0]
+    need(side > 1 and {*found.kernel, *found.extent, *found.strides} == {side} and not found.padded)
+    need(found.group == 1 and not any(size % side for size in known_shape(x)[2:]))
+    weights = found.weight.transpose(0, 2, 3, 1).reshape(found.outputs, -1)
+    return convolve(builder, builder.op("SpaceToDepth", x, blocksize=side), weights, found.bias)
+
+
 @lowering("Conv", into="a Conv of stride 1 + Slice")
 def conv_unstrided(builder: Builder, node: ir.Node) -> ir.Value:
     """Every position is computed, and some are kept."""
     x, strided = _read(node)
-    need(strided.strides.max() > 1, "it has no stride")
+    need(strided.strides.max() > 1)
     y = write_convolution(builder, x, replace(strided, strides=np.ones(2, int)))
     return builder.slice(y, [0, 0], [END, END], [2, 3], strided.strides.tolist())
 
@@ -114,7 +125,7 @@ def conv_unstrided(builder: Builder, node: ir.Node) -> ir.Value:
 @lowering("Conv", "ConvTranspose", "MaxPool", "AveragePool", into="the same in two dimensions")
 def signal_as_image(builder: Builder, node: ir.Node) -> ir.Value:
     """A signal is a picture with one row."""
-    need(known_rank(data(node)) == 3 and "output_shape" not in node.attributes, "it is not one-dimensional")
+    need(known_rank(data(node)) == 3 and "output_shape" not in node.attributes)
     settings: dict[str, Any] = attributes(node) | {"auto_pad": None}
     for name, neutral in (("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("output_padding", 0)):
         settings[name] = attribute(node, name) and [neutral, *attribute(node, name)]
@@ -143,7 +154,7 @@ def _cropped(builder: Builder, y: ir.Value, cuts: np.ndarray) -> ir.Value:
 def conv_transpose_then_crop(builder: Builder, node: ir.Node) -> ir.Value:
     """Its pads only cut the result. Zero taps stand in for `output_padding`."""
     weight, _, strides, cuts = _read_transposed(builder, node)
-    need(cuts.any(), "it has no pads")
+    need(cuts.any())
     weight = np.pad(weight, [(0, 0), (0, 0), *((0, max(-cut, 0)) for cut in cuts[1])])
     settings = {"group": attribute(node, "group"), "strides": strides.tolist(), "kernel_shape": list(weight.shape[2:])}
     return _cropped(
@@ -201,7 +212,7 @@ def dense_by_conv(builder: Builder, node: ir.Node) -> ir.Value:
     bias = None if bias is None else bias.ravel()
     if known_rank(x) == 4:
         return builder.transpose(convolve(builder, builder.transpose(x, [0, 3, 1, 2]), weights.T, bias), [0, 2, 3, 1])
-    need(math.prod(known_shape(x)[:-1]) == 1, "it has several rows")
+    need(math.prod(known_shape(x)[:-1]) == 1)
     y = convolve(builder, builder.reshape(x, [-1, len(weights), 1, 1]), weights.T, bias)
     return builder.reshape(y, known_shape(node.outputs[0]))
 
@@ -211,8 +222,8 @@ def dense_unflattened(builder: Builder, node: ir.Node) -> ir.Value:
     """TensorFlow writes Dense on one long list of rows, which may be too long an axis."""
     flatten = producer(data(node), "Reshape", "Flatten")
     x = data(flatten or node)
-    need(known_rank(x) > known_rank(data(node)) == known_rank(data(node, 1)) == 2, "its input was not flattened")
-    need(known_shape(x)[-1] == known_shape(data(node))[-1], "its input was not flattened")
+    need(known_rank(x) > known_rank(data(node)) == known_rank(data(node, 1)) == 2)
+    need(known_shape(x)[-1] == known_shape(data(node))[-1])
     return builder.reshape(builder.op("MatMul", x, data(node, 1)), known_shape(node.outputs[0]))
 
 

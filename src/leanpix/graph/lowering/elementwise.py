@@ -111,7 +111,7 @@ def extreme_by_clip(builder: Builder, node: ir.Node) -> ir.Value:
 def extreme_by_pairs(builder: Builder, node: ir.Node) -> ir.Value:
     """min(a, b) = -max(-a, -b)"""
     least = node.op_type == "Min"
-    need(least or len(node.inputs) > 2, "it is a Max of two")
+    need(least or len(node.inputs) > 2)
     terms = [negated(builder, x) if least else x for x in _operands(node)]
     y = functools.reduce(lambda left, right: builder.op("Max", left, right), terms)
     return negated(builder, y) if least else y
@@ -186,12 +186,16 @@ def mask_by_sign(builder: Builder, node: ir.Node) -> ir.Value:
     return builder.op("Relu", builder.op("Sign", _margin(builder, node)))
 
 
-@lowering("Cast", into="a steep HardSigmoid, with its comparison")
+@lowering("Cast", into="steep HardSigmoids, with its comparison")
 def mask_by_ramp(builder: Builder, node: ir.Node) -> ir.Value:
-    """A ramp that reaches 1 at the smallest normal float32 is a step."""
-    margin = _margin(builder, node)
-    need(margin.dtype == ir.DataType.FLOAT, "its slope would not fit the type")
-    return builder.op("HardSigmoid", margin, alpha=float(1 / np.finfo(np.float32).tiny), beta=0.0)
+    """Four ramps in a row are a step, for all but margins between 0 and 2^-60.
+
+    One steeper ramp would not do: its slope overflows half precision, and the registers of Rockchip's NPU.
+    """
+    y = _margin(builder, node)
+    for _ in range(4):
+        y = builder.op("HardSigmoid", y, alpha=2.0**15, beta=0.0)
+    return y
 
 
 @lowering("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization", into="a depthwise 1x1 Conv")
@@ -210,7 +214,7 @@ def affine_by_conv(builder: Builder, node: ir.Node) -> ir.Value:
 def broadcast_written_out(builder: Builder, node: ir.Node) -> ir.Value:
     """The smaller operand is expanded first."""
     shape = known_shape(node.outputs[0])
-    need(any(dims(x) != shape for x in node.inputs), "its operands have one shape")
+    need(any(dims(x) != shape for x in node.inputs))
 
     def whole(x: ir.Value) -> Operand:
         if dims(x) == shape:

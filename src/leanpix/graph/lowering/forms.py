@@ -15,6 +15,7 @@ from leanpix.graph.builder import Builder
 from leanpix.graph.values import argument, constant, dims, fixed_dims, numpy_type, operand
 
 Build = Callable[..., ir.Value | Sequence[ir.Value]]
+NONE_KNOWN = "no exact replacement is known"
 
 
 class Declined(Exception):
@@ -37,8 +38,8 @@ def lowering(*op_types: str, into: str, variants: Sequence[tuple[Any, ...]] = ((
     return lambda build: Lowering(build.__name__, op_types, into, build, variants)
 
 
-def need(condition: object, otherwise: str) -> None:
-    """Decline unless `condition` holds."""
+def need(condition: object, otherwise: str = NONE_KNOWN) -> None:
+    """Decline unless `condition` holds. A lowering for one special case gives no reason: it would only puzzle."""
     if not condition:
         raise Declined(otherwise)
 

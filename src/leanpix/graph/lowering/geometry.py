@@ -5,9 +5,9 @@ import onnx_ir as ir
 
 from leanpix.graph.context import Context
 from leanpix.graph.lowering.forms import Declined, data, known_argument, known_rank, known_shape, need
-from leanpix.graph.values import attribute, dims, operand
+from leanpix.graph.passes.arithmetic.commuting import pad_widths
+from leanpix.graph.values import attribute, dims, operand, slices_of
 
-SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _DEFAULT_AXIS = {"LayerNormalization": -1, "LpNormalization": -1, "TopK": -1, "Flatten": 1}
 
 
@@ -37,21 +37,16 @@ def axes_of(context: Context, node: ir.Node) -> list[int]:
 
 def pads_of(context: Context, node: ir.Node) -> list[int]:
     """A Pad's amounts: the start of every axis, then the end of every axis."""
-    need(node.op_type == "Pad", "it is no Pad")
-    rank = known_rank(data(node))
-    pads = np.zeros((2, rank), int)
-    axes = known_argument(node, "axes", 3) or list(range(rank))
-    pads[:, axes] = np.reshape(known_argument(node, "pads", 1), (2, -1))
-    return pads.ravel().tolist()
+    if node.op_type != "Pad" or (widths := pad_widths(node)) is None:
+        raise Declined("its pads are computed at run time")
+    return widths.ravel().tolist()
 
 
 def cuts_of(context: Context, node: ir.Node) -> dict[int, slice]:
     """What a Slice takes of each axis that it names."""
-    starts, ends = known_argument(node, "starts", 1), known_argument(node, "ends", 2)
-    axes = known_argument(node, "axes", 3) or range(len(starts))
-    steps = known_argument(node, "steps", 4) or [1] * len(starts)
-    rank = known_rank(data(node))
-    return {axis % rank: slice(*cut) for axis, *cut in zip(axes, starts, ends, steps, strict=True)}
+    if (cuts := slices_of(node)) is None:
+        raise Declined("its bounds are computed at run time")
+    return cuts
 
 
 def steps_of(context: Context, node: ir.Node) -> list[int]:

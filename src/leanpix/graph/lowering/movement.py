@@ -158,6 +158,16 @@ def split_by_slices(builder: Builder, node: ir.Node) -> list[ir.Value]:
     return [builder.slice(data(node), [start], [end], [axis]) for start, end in pairwise(np.cumsum([0, *sizes]))]
 
 
+@lowering("Slice", into="a Slice of four axes")
+def slice_as_image(builder: Builder, node: ir.Node) -> ir.Value:
+    """The axes before the one that is cut are merged, and so are those after it."""
+    cuts, shape = cuts_of(builder.context, node), known_shape(data(node))
+    need(len(cuts) == 1 and 0 not in known_shape(node.outputs[0]) and (len(shape) != 4 or shape[0] != 1))
+    [(axis, cut)] = cuts.items()
+    image = builder.reshape(data(node), [1, math.prod(shape[:axis]), shape[axis], -1])
+    return _shaped_as_output(builder, builder.slice(image, [cut.start], [cut.stop], [2], [cut.step]), node)
+
+
 def _copies(builder: Builder, node: ir.Node) -> tuple[ir.Value, list[int]]:
     """The input of an Expand or a Tile, with the output's rank, and the number of copies along each axis."""
     x, new = data(node), known_shape(node.outputs[0])
@@ -193,7 +203,7 @@ def transpose_in_four_axes(builder: Builder, node: ir.Node) -> ir.Value:
     """Axes that travel together are merged. Then each in turn trades places with the block before it."""
     y, shape = data(node), known_shape(data(node))
     order = [axis for axis in attribute(node, "perm", range(len(shape))[::-1]) if shape[axis] != 1]
-    need(len(shape) > 4, "no exact replacement is known")
+    need(len(shape) > 4)
     now, done = sorted(order), 0
     while done < len(order):
         start = end = now.index(order[done])

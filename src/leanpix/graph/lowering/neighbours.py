@@ -34,7 +34,7 @@ def _identity_conv(builder: Builder, x: ir.Value) -> ir.Value:
 @lowering(ANY, into="itself + an identity Conv")
 def then_identity_conv(builder: Builder, node: ir.Node) -> list[ir.Value]:
     """For an NCHW result."""
-    need(node.op_type != "Reshape", "its result may not be NCHW")
+    need(node.op_type != "Reshape")
     return [_identity_conv(builder, y) for y in _copied(builder, node)]
 
 
@@ -55,7 +55,7 @@ def then_identity_activation(builder: Builder, node: ir.Node) -> list[ir.Value]:
 def then_flat_conv(builder: Builder, node: ir.Node) -> ir.Value:
     """The result passes through the shape [1, 1, rows, columns]."""
     shape = known_shape(node.outputs[0])
-    need(len(shape) not in (0, 4), "its result has four axes")
+    need(len(shape) not in (0, 4))
     plane = builder.reshape(_copied(builder, node)[0], [1, 1, -1, shape[-1]])
     return builder.reshape(_identity_conv(builder, plane), shape)
 
@@ -64,10 +64,7 @@ def then_flat_conv(builder: Builder, node: ir.Node) -> ir.Value:
 def reshape_as_transpose(builder: Builder, node: ir.Node) -> ir.Value:
     """One channel goes from NCHW to NHWC, which a compiler may take for the layout of an output."""
     x = data(node)
-    need(known_rank(x) == 4, "it does not only move a single channel last")
+    need(known_rank(x) == 4)
     batch, channels, *pixels = known_shape(x)
-    need(
-        channels == 1 and known_shape(node.outputs[0]) == (batch, *pixels, 1),
-        "it does not only move a single channel last",
-    )
+    need(channels == 1 and known_shape(node.outputs[0]) == (batch, *pixels, 1))
     return _kept(builder.transpose(x, [0, 2, 3, 1]))

@@ -10,8 +10,6 @@ from leanpix.graph.lowering.forms import data, known_array, known_rank, known_sh
 from leanpix.graph.lowering.geometry import axes_of
 from leanpix.graph.values import attribute, attributes, constant, producer
 
-_NO_LAYER_NORM = "it is no layer norm as Keras writes it"
-
 
 def _normalized(builder: Builder, node: ir.Node, x: ir.Value, axes: list[int]) -> ir.Value:
     """(x - mean) / sqrt(variance + epsilon), in the spelling that compilers know."""
@@ -34,7 +32,7 @@ def instance_norm_by_means(builder: Builder, node: ir.Node) -> ir.Value:
 def instance_norm_as_image(builder: Builder, node: ir.Node) -> ir.Value:
     """The axes after the third are merged."""
     shape = known_shape(data(node))
-    need(len(shape) > 4, "it has no more than four axes")
+    need(len(shape) > 4)
     settings: dict[str, Any] = attributes(node)
     y = builder.op(node.op_type, builder.reshape(data(node), [*shape[:3], -1]), *node.inputs[1:], **settings)
     return builder.reshape(y, shape)
@@ -52,18 +50,13 @@ def batch_norm_as_layer_norm(builder: Builder, node: ir.Node) -> ir.Value:
     """Keras reshapes to [1, rows, last axis, 1], and hands BatchNormalization the statistics of those very rows."""
     rows = data(node)
     x, shape = _before(rows, "Reshape"), known_shape(rows)
-    need(len(shape) == 4 and shape[::3] == (1, 1) and known_shape(x)[-1:] == shape[2:3], _NO_LAYER_NORM)
-    need(
-        _is_all(data(node, 1), 1) and _is_all(data(node, 2), 0) and not attribute(node, "training_mode"), _NO_LAYER_NORM
-    )
+    need(len(shape) == 4 and shape[::3] == (1, 1) and known_shape(x)[-1:] == shape[2:3])
+    need(_is_all(data(node, 1), 1) and _is_all(data(node, 2), 0) and not attribute(node, "training_mode"))
     mean, divide = _before(data(node, 3), "Squeeze", "Reshape"), producer(data(node, 4), "Div")
-    need(divide and _is_all(data(divide, 1), shape[2]), _NO_LAYER_NORM)
+    need(divide and _is_all(data(divide, 1), shape[2]))
     assert divide is not None
     centre = producer(_reduced(builder, data(divide), "ReduceSumSquare"), "Sub")
-    need(
-        centre and tuple(centre.inputs) == (rows, mean) and _reduced(builder, mean, "ReduceMean") is rows,
-        _NO_LAYER_NORM,
-    )
+    need(centre and tuple(centre.inputs) == (rows, mean) and _reduced(builder, mean, "ReduceMean") is rows)
     return builder.reshape(_normalized(builder, node, x, [-1]), shape)
 
 

@@ -39,4 +39,8 @@ def _unwanted(context: Context, node: ir.Node) -> bool:
         return False
     if node.op_type == "Transpose" and not context.options.target:
         return False  # the layout passes remove these; a lowering would only hide them
-    return objection_to(context, node) is not None
+    found = objection_to(context, node)
+    if found is None or node.meta.get("tried") == (found, context.opset):
+        return False
+    node.meta["tried"] = found, context.opset
+    return True

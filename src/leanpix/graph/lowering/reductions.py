@@ -43,7 +43,7 @@ def _reduced(builder: Builder, node: ir.Node) -> tuple[ir.Value, list[int]]:
 def reduce_axis_by_axis(builder: Builder, node: ir.Node) -> ir.Value:
     """Each keeps its axis."""
     y, axes = _reduced(builder, node)
-    need(len(axes) > 1 or not attribute(node, "keepdims", 1), "it reduces one axis, and keeps it")
+    need(len(axes) > 1 or not attribute(node, "keepdims", 1))
     for axis in axes[::-1]:
         y = y if (dims(y) or ())[axis] == 1 else builder.reduce(node.op_type, y, [axis])
     return _finished(builder, y, node)
@@ -142,7 +142,7 @@ def reduce_other_axis(builder: Builder, node: ir.Node, place: int) -> ir.Value:
     """The axis is moved to `place` and back."""
     x, axes = _reduced(builder, node)
     rank = known_rank(x)
-    need(len(axes) == 1 and rank > 2, "it reduces several axes")
+    need(len(axes) == 1 and rank > 2)
     order = swapped(axes[0], place % rank, rank)
     moved = builder.transpose(x, order)
     if node.op_type.startswith("Arg"):
@@ -225,17 +225,16 @@ def max_pool_in_threes(builder: Builder, node: ir.Node) -> ir.Value:
     return y
 
 
-@lowering("AveragePool", "MaxPool", "GlobalAveragePool", into="a reduction over height and width")
-def pool_by_reduction(builder: Builder, node: ir.Node) -> ir.Value:
+@lowering("AveragePool", "MaxPool", into="a global pooling")
+def pool_globally(builder: Builder, node: ir.Node) -> ir.Value:
     """For a window that is the whole picture."""
     x, (window, _, pads) = data(node), _read_pooling(builder, node)
     need(tuple(window) == known_shape(x)[2:] and not pads.any(), "its window is not the whole picture")
-    if node.op_type == "GlobalAveragePool":
-        return builder.reduce("ReduceMean", x, [2, 3])
     return builder.op(f"Global{node.op_type}", x)
 
 
-@lowering("GlobalMaxPool", into="ReduceMax")
-def global_max_by_reduction(builder: Builder, node: ir.Node) -> ir.Value:
+@lowering("GlobalAveragePool", "GlobalMaxPool", into="a reduction")
+def pool_by_reduction(builder: Builder, node: ir.Node) -> ir.Value:
     """Over every axis after the channels."""
-    return builder.reduce("ReduceMax", data(node), range(2, known_rank(data(node))))
+    op_type = "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean"
+    return builder.reduce(op_type, data(node), range(2, known_rank(data(node))))

@@ -27,6 +27,7 @@ _SPELLINGS = (
     Sampling("nearest", "half_pixel", "round_prefer_ceil"),
     Sampling("linear", "half_pixel"),
     Sampling("linear", "asymmetric"),
+    Sampling("linear", "align_corners"),
 )
 _MOST_SHIFTS = 6
 

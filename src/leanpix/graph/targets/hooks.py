@@ -6,6 +6,7 @@ from os import PathLike
 
 from leanpix.errors import LeanpixError, UsageError
 from leanpix.graph.context import Context
+from leanpix.graph.lowering.forms import NONE_KNOWN
 from leanpix.graph.lowering.objections import OUTCOMES
 from leanpix.graph.opset.convert import oldest_ir_version
 from leanpix.graph.targets.loading import load
@@ -25,8 +26,7 @@ def configure(context: Context, target: str | PathLike[str] | Target) -> None:
     opset = target.opset_for(options.opset or _best_opset(context, target))
     if options.opset not in (None, opset):
         raise UsageError(f"{opset_problem(target, options.opset or 0)}: leave out --opset")
-    avoid = options.avoid | ({"Transpose"} - target.operators)
-    context.options = replace(options, target=target, opset=opset, avoid=avoid)
+    context.options = replace(options, target=target, opset=opset, avoid=options.avoid | target.avoid)
 
 
 def _best_opset(context: Context, target: Target) -> int:
@@ -45,7 +45,7 @@ def finish(context: Context) -> None:
             context.note(f"The model needs IR version {model.ir_version}, which {target.name} does not take.")
     for node in context.nodes():
         if found := target.objection(context, node):
-            tried = node.meta.get("not_lowered", "no exact replacement is known")
+            tried = node.meta.get("not_lowered", NONE_KNOWN)
             context.left(node, f"{OUTCOMES[found.severity]}: {found.why}; {tried}")
 
 
@@ -78,7 +78,7 @@ def free_sizes_problem(context: Context, target: Target) -> str | None:
     if not examples:
         return None
     options = " ".join(f"--shape {shlex.quote(f'{name}={_listed(shape)}')}" for name, shape in examples.items())
-    return f"{target.name} needs fixed sizes, and the input has free ones: pass the sizes that you will use, as in {options}"
+    return f"{target.name} needs fixed sizes, but the input has free ones: pass your own, as in {options}"
 
 
 def _listed(shape: tuple[int, ...]) -> str:

@@ -20,7 +20,7 @@ from leanpix.graph.targets.target import ANY_ITEM, Limit, Target, about_neighbou
 _TOP = {"format": int, "name": str, "description": str, "extends": str, "checked": str}
 _SECTIONS: dict[str, dict[str, Any]] = {
     "model": {"min_opset": int, "max_opset": int, "max_ir_version": int, "fixed_shapes": bool, "source": str},
-    "operators": {"runs": list, "refuses": list, "source": str},
+    "operators": {"runs": list, "refuses": list, "avoid": list, "source": str},
     "lowerings": {"prefer": list, "last_resort": list, "never": list},
 }
 _LIMIT = {
@@ -66,6 +66,7 @@ def load(target: str | PathLike[str]) -> Target:
         checked=table.get("checked", "documents"),
         operators=frozenset(operators["runs"]),
         operators_source=_cited(operators, sources),
+        avoid=frozenset(operators.get("avoid", ())),
         limits=dict(limits),
         model_source=_cited(model, sources),
         **{key: value for key, value in model.items() if key != "source"},
@@ -119,7 +120,7 @@ def _check_layout(table: Table) -> None:
         _check_keys(section, table.get(section, {}), keys)
     for section, kind in (("sources", str), ("limits", dict)):
         _check_keys(section, table.get(section, {}), dict.fromkeys(table.get(section, {}), kind))
-    for key in ("runs", "refuses"):
+    for key in ("runs", "refuses", "avoid"):
         _check_operators(f"operators.{key}", table.get("operators", {}).get(key, []))
     for key, names in table.get("lowerings", {}).items():
         _check_choice(f"lowerings.{key}", names, LOWERINGS)

@@ -57,6 +57,7 @@ class Target:
     checked: str
     operators: frozenset[str]
     operators_source: str = ""
+    avoid: frozenset[str] = frozenset()
     limits: Mapping[str, list[Limit]] = field(default_factory=dict)
     min_opset: int | None = None
     max_opset: int | None = None
