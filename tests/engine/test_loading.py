@@ -11,7 +11,7 @@ from leanpix.errors import LeanpixError, UsageError
 from tests.engine.networks import SAME, assert_close, floats, integers, network, picture, twin
 
 DOUBLE = floats("s", 1, 1, 2, 2)
-UNPLANNED = DOUBLE + 'e = Erf (x)\n y = Resize <mode = "linear"> (e, , s)'
+UNPLANNED = DOUBLE + 'e = Sin (x)\n y = Resize <mode = "linear"> (e, , s)'
 LITE = models.resolve(None, 2).read_bytes()
 
 
@@ -62,7 +62,7 @@ def test_wrong_settings_are_usage_errors():
 def test_an_unplanned_operator_is_named_and_runs_on_onnxruntime():
     model = network(UNPLANNED)
     engine = load(model)
-    assert "Erf" in engine.fallback
+    assert "Sin" in engine.fallback
     assert_close(engine(picture(9, 14)), twin(model, picture(9, 14)))
     assert engine(np.full((2, 2, 3), 255, np.uint8)).max() == 215
 

@@ -15,13 +15,17 @@ LIKE_H = 'size = Shape (h)\n f = Resize <mode = "linear"> (small, , , size)'
 
 BODIES = {
     **{
-        name: f"f = {name} (h)" for name in ("Relu", "Sigmoid", "Tanh", "Exp", "Abs", "Neg", "HardSwish", "HardSigmoid")
+        name: f"f = {name} (h)"
+        for name in ("Relu", "Sigmoid", "Tanh", "Exp", "Abs", "Neg", "HardSwish", "HardSigmoid", "Erf")
     },
     **{name: f"k = Conv (h, w20x20x1x1)\n f = {name} (h, k)" for name in ("Add", "Sub", "Mul", "Max", "Min")},
     "leaky": "f = LeakyRelu <alpha = 0.2> (h)",
     "prelu": "f = PRelu (h, b20x1x1)",
     "clip": floats("low", -0.2) + "least = Squeeze (low)\n f = Clip (h, least)",
     "root and quotient": "e = Exp (h)\n r = Sqrt (e)\n f = Div (h, r)",
+    "powers": floats("two", 2) + floats("half", 0.5) + "s = Pow (h, two)\n f = Pow (s, half)",
+    "channel shuffle": integers("a", 1, 4, 5, -1, 1)
+    + "r = Reshape (h, a)\n p = Transpose <perm = [0, 2, 1, 3, 4]> (r)\n s = Shape (h)\n f = Reshape (p, s)",
     "silu": "s = Sigmoid (h)\n f = Mul (s, h)",
     "result used twice": f"k = Conv <{SAME}> (h, w20x20x3x3)\n s = Sigmoid (k)\n a = Add (k, h)\n f = Mul (a, s)",
     "long formula": "a0 = Neg (h)\n" + "".join(f"a{n + 1} = Sub (h, a{n})\n" for n in range(40)) + "f = Abs (a40)",
@@ -111,6 +115,44 @@ def test_all_that_follows_the_shuffle_is_fused_at_low_resolution():
     assert sorted(type(step).__name__ for step in steps) == [
         each.__name__ for each in (Conv, Conv, Conv, Load, Load, Store)
     ]
+
+
+def test_gelu():
+    model = network(HEAD + "f = Gelu (h)", 20, opset=20)
+    assert load(model).fallback is None
+    assert_close(load(model)(picture(9, 9) * 4), twin(model, picture(9, 9) * 4))
+
+
+@pytest.mark.parametrize(
+    ("split", "perm", "planned"),
+    [
+        ((1, 3, 4, 2, 6, 2), [0, 1, 3, 5, 2, 4], True),
+        ((1, 3, 4, 2, 6, 2), [0, 5, 3, 1, 2, 4], True),
+        ((1, 3, 2, 4, 2, 6), [0, 1, 2, 4, 3, 5], False),
+    ],
+)
+def test_shuffles_spelt_with_reshapes(split, perm, planned):
+    sizes = (
+        integers("a", *split)
+        + integers("b", 1, 12, 4, 6)
+        + integers("c", 1, 3, 4, 4, 4, 6)
+        + integers("d", 1, 3, 16, 24)
+    )
+    body = f"""{sizes} r = Reshape (x, a)\n t = Transpose <perm = {perm}> (r)\n low = Reshape (t, b)
+        k = Conv <{SAME}> (low, w48x12x3x3)
+        u = Reshape (k, c)\n v = Transpose <perm = [0, 1, 4, 2, 5, 3]> (u)\n y = Reshape (v, d)"""
+    model = network(body, signature="(float[1, 3, 8, 12] x) => (float[1, 3, 16, 24] y)")
+    assert (load(model).fallback is None) == planned
+    assert_close(load(model)(picture(8, 12)), twin(model, picture(8, 12)))
+    assert load(model)(picture(21, 5)).shape == (42, 10, 3)
+
+
+def test_space_to_depth():
+    model = network(
+        "s = SpaceToDepth <blocksize = 2> (x)\n k = Conv (s, w48x12x1x1)\n y = DepthToSpace <blocksize = 4> (k)"
+    )
+    assert load(model).fallback is None
+    assert_close(load(model)(picture(10, 6)), twin(model, picture(10, 6)))
 
 
 def test_a_network_of_even_sizes_takes_odd_ones():

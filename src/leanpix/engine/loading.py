@@ -65,7 +65,7 @@ def _plan(model: "onnx.ModelProto") -> Plan:
         except LeanpixError:
             raise error from None
         except Unsupported as later:
-            raise Unsupported(f"{later}, which it has once made channels-first") from None
+            raise Unsupported(f"{later} in its optimized form") from None
 
 
 def _on_gpu(plan: Plan) -> Engine:

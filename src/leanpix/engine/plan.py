@@ -39,7 +39,7 @@ class Formula:
     """An element-wise operation. Formulas may share a part, which then needs computing only once.
 
     Of two operands: add, sub, mul, div, max, min, and leaky (a if a > 0 else a * b).
-    Of one: sigmoid, silu, exp, sqrt, abs, and positive (1 if a > 0 else 0).
+    Of one: sigmoid, silu, exp, erf, sqrt, abs, and positive (1 if a > 0 else 0).
     An array is one float32 constant for each channel. A step of one channel, or of extent `single`, is broadcast.
     """
 
@@ -234,7 +234,7 @@ class Plan:
                 a(larger) == b(larger) for a, b in self.ties[axis]
             ):
                 return larger
-        raise Unsupported("maps whose sizes do not agree")
+        raise Unsupported("maps whose sizes do not agree, or an output that is no whole multiple of its input")
 
 
 class Unsupported(Exception):

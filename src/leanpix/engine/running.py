@@ -49,4 +49,4 @@ class Engine:
                 f"not {image.shape} of {image.dtype}"
             )
         result = np.empty((image.shape[0] * self.scale, image.shape[1] * self.scale, self.channels), image.dtype)
-        return np.require(image, requirements="CA"), result, _WHITE[image.dtype] / self.model_range
+        return np.require(image, requirements=["C", "A"]), result, _WHITE[image.dtype] / self.model_range

@@ -24,6 +24,14 @@ from leanpix.engine.cpu.simd import (
 )
 
 _TAYLOR = (1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1)
+_ERF = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
+    total = Vector.of(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
 
 
 def _exp(x: Vector) -> Vector:
@@ -31,10 +39,14 @@ def _exp(x: Vector) -> Vector:
     x = simd.minimum(simd.maximum(x, -86), 88)
     n = x * 1.4426950408889634 + simd.ROUNDER
     r = x - (n - simd.ROUNDER) * 0.6931471805599453
-    series = Vector.of(_TAYLOR[0])
-    for coefficient in _TAYLOR[1:]:
-        series = series * r + coefficient
-    return simd.times_power_of_two(series, n)
+    return simd.times_power_of_two(_polynomial(_TAYLOR, r), n)
+
+
+def _erf(x: Vector) -> Vector:
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
+    t = 1 / (1 + 0.3275911 * simd.unary("fabs", x))
+    size = 1 - _polynomial(_ERF, t) * t * _exp(0 - x * x)
+    return if_greater(x, 0, size, 0 - size)
 
 
 OPERATIONS: dict[str, Callable[[Vector, Vector], Vector]] = {
@@ -48,6 +60,7 @@ OPERATIONS: dict[str, Callable[[Vector, Vector], Vector]] = {
     "sigmoid": lambda a, _: 1 / (1 + _exp(0 - a)),
     "silu": lambda a, _: a / (1 + _exp(0 - a)),
     "exp": lambda a, _: _exp(a),
+    "erf": lambda a, _: _erf(a),
     "sqrt": lambda a, _: simd.unary("sqrt", a),
     "abs": lambda a, _: simd.unary("fabs", a),
     "positive": lambda a, _: if_greater(a, 0, 1, 0),

@@ -155,6 +155,8 @@ def _operate(a, b, OPERATION: tl.constexpr):
         value = a / (1 + tl.exp(-a))
     elif OPERATION == "exp":
         value = tl.exp(a)
+    elif OPERATION == "erf":
+        value = tl.erf(a)
     elif OPERATION == "sqrt":
         value = tl.sqrt(a)
     elif OPERATION == "abs":

@@ -56,6 +56,20 @@ def _tanh(node: Node) -> Step:
     return affine(node, node.algebra.apply("sigmoid", node.algebra.apply("mul", node.map(), 2.0)), 2.0, -1.0)
 
 
+def _gelu(node: Node) -> Step:
+    if node.attributes.get("approximate", "none") != "none":
+        raise Unsupported("an approximation")
+    apply, x = node.algebra.apply, node.map()
+    return apply("mul", x, affine(node, apply("erf", apply("mul", x, 0.5**0.5)), 0.5, 0.5))
+
+
+def _power(node: Node) -> Step:
+    x, exponent = node.map(), node.array(1).item()
+    if exponent not in (0.5, 2):
+        raise Unsupported("an exponent other than 2 or a half")
+    return node.algebra.apply("mul", x, x) if exponent == 2 else node.algebra.apply("sqrt", x)
+
+
 def _batch_norm(node: Node) -> Step:
     if node.attributes.get("training_mode") or node.outputs > 1:
         raise Unsupported("training mode")
@@ -90,7 +104,9 @@ OPERATORS: dict[str, Handler] = {
     "Cast": _cast,
     "Clip": _clip,
     "Div": _folded("div"),
+    "Erf": _plain("erf"),
     "Exp": _plain("exp"),
+    "Gelu": _gelu,
     "Greater": lambda node: _greater(node, 0),
     "HardSigmoid": lambda node: _hard_sigmoid(node, 0.2),
     "HardSwish": lambda node: node.algebra.apply("mul", node.map(), _hard_sigmoid(node, 1 / 6)),
@@ -101,6 +117,7 @@ OPERATORS: dict[str, Handler] = {
     "Min": _folded("min"),
     "Mul": _multiply,
     "Neg": _plain("mul", -1.0),
+    "Pow": _power,
     "PRelu": _folded("leaky"),
     "Relu": _plain("max", 0.0),
     "Sigmoid": _plain("sigmoid"),

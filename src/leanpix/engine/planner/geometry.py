@@ -1,14 +1,13 @@
-"""Operators that move pixels or channels about: Concat, Slice, Pad, Resize and DepthToSpace."""
+"""Operators that move pixels or channels about: Concat, Slice, Pad and Resize."""
 
 import dataclasses
 import functools
-import operator
 from typing import Any
 
 import numpy as np
 
 from leanpix.engine.plan import Extent, Load, Resample, Shuffle, Step, Unsupported
-from leanpix.engine.planner.algebra import Enlarge, like, reorder, sliced
+from leanpix.engine.planner.algebra import Enlarge, like, sliced
 from leanpix.engine.planner.elementwise import Handler
 from leanpix.engine.planner.node import Node, Value
 from leanpix.engine.planner.sizes import Size, along, extent_of
@@ -94,19 +93,11 @@ def _pad(node: Node) -> Step:
     return _window(step, node.name, [-pad for pad in pads[0, 2:]], sizes, node.attributes.get("mode", "constant"))
 
 
-def _depth_to_space(node: Node) -> Step:
-    step, block = node.map(), node.attributes["blocksize"]
-    channels = step.channels // block**2
-    if node.attributes.get("mode") == "CRD":
-        step = reorder(step, np.arange(step.channels).reshape(channels, -1).T.ravel())
-    height, width = (extent_of(operator.mul, extent, block) for extent in _extents(step))
-    return Shuffle(sources=(step.whole,), block=block, name=node.name, channels=channels, height=height, width=width)
-
-
 def _sampling(node: Node) -> weights.Sampling:
     known = {field.name for field in dataclasses.fields(weights.Sampling)}
     old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"} if node.opset < 11 else {}
-    sampling = weights.Sampling(**old, **{key: value for key, value in node.attributes.items() if key in known})
+    given: dict[str, Any] = old | {key: value for key, value in node.attributes.items() if key in known}
+    sampling = weights.Sampling(**given)
     stretches = node.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     if sampling.coordinate_transformation_mode == "tf_crop_and_resize" or not stretches:
         raise Unsupported("a crop or a kept aspect ratio")
@@ -164,13 +155,12 @@ def _repeated_filter(step: Resample, sampling: weights.Sampling) -> weights.Peri
     if factor < 2 or any(size_out != factor * size_in for _, size_in, size_out in pairs):
         return None
     found = weights.periodic(sampling, factor)
-    holds = found and all(weights.same_taps(found.taps(*sizes), sampler(*sizes)) for sampler, *sizes in pairs)
+    holds = found and all(weights.same_taps(found.taps(a, b), sampler(a, b)) for sampler, a, b in pairs)
     return found if holds else None
 
 
 OPERATORS: dict[str, Handler] = {
     "Concat": _concat,
-    "DepthToSpace": _depth_to_space,
     "Pad": _pad,
     "Resize": _resize,
     "Shape": _shape,

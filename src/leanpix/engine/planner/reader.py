@@ -9,11 +9,11 @@ from onnx import helper, numpy_helper
 
 from leanpix.engine.model_file import fed_inputs
 from leanpix.engine.plan import Load, Step, Unsupported
-from leanpix.engine.planner import elementwise, geometry, sizes, windows
+from leanpix.engine.planner import elementwise, geometry, rearranging, sizes, windows
 from leanpix.engine.planner.algebra import Algebra
 from leanpix.engine.planner.node import Node, Value
 
-_ON_MAPS = elementwise.OPERATORS | windows.OPERATORS | geometry.OPERATORS
+_ON_MAPS = elementwise.OPERATORS | windows.OPERATORS | geometry.OPERATORS | rearranging.OPERATORS
 
 
 def _cast(node: Node) -> np.ndarray:
@@ -33,10 +33,11 @@ def _arithmetic(function: Callable[..., Any]) -> elementwise.Handler:
 
 _ON_CONSTANTS: dict[str, elementwise.Handler] = {name: _arithmetic(each) for name, each in sizes.ARITHMETIC.items()} | {
     "Cast": _cast,
-    "Concat": lambda node: np.concatenate(node.inputs, node.attributes["axis"]),  # type: ignore[arg-type]
+    "Concat": lambda node: np.concatenate(node.inputs, node.attributes["axis"]),
     "Constant": lambda node: np.asarray(next(iter(node.attributes.values()))),
     "Gather": lambda node: np.asarray(np.take(node.array(0), node.array(1), node.attributes.get("axis", 0))),
     "Identity": lambda node: node.array(0),
+    "Reshape": lambda node: node.array(0).reshape(node.array(1, default=np.zeros(0, int))),
     "Slice": _slice,
     "Squeeze": lambda node: node.array(0).squeeze(tuple(node.array(1, "axes", ())) or None),
     "Unsqueeze": lambda node: np.expand_dims(node.array(0), tuple(node.array(1, "axes"))),
@@ -84,8 +85,9 @@ class Reader:
                 detail = f" with {error}" if error.args else ""
                 raise Unsupported(f"{proto.op_type}{detail} (node {self.algebra.name!r})") from None
             self.values.update(zip(proto.output, map(_plainest, results), strict=True))
-        if not isinstance(result := self.values[self.graph.output[0].name], Step):
-            raise Unsupported("an output that does not depend on the picture")
+        result = self.values.get(self.graph.output[0].name)
+        if not isinstance(result, Step) or isinstance(result, rearranging.Rearranged):
+            raise Unsupported("an output that is no picture")
         return result
 
     def _run(self, proto: onnx.NodeProto) -> list[Value]:
@@ -93,6 +95,8 @@ class Reader:
             raise Unsupported("an input that no earlier node makes")
         inputs = [self.values.get(name) for name in proto.input]
         table = _ON_MAPS if any(isinstance(value, Step) for value in inputs) else _ON_CONSTANTS
+        if any(isinstance(value, rearranging.Rearranged) for value in inputs):
+            table = rearranging.CHAINS
         if proto.op_type not in table or proto.domain not in ("", "ai.onnx"):
             raise Unsupported
         attributes = {each.name: _attribute(each) for each in proto.attribute}

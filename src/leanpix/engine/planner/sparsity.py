@@ -105,8 +105,8 @@ def _binary(step: Step) -> _Binary | None:
                 step, inverted = inner, not inverted
             case Enlarge(filter=found) if block == 1 and found.kernel.shape[1] == 1 and found.before == 0:
                 step, cell = step.source, cell * found.up
-            case Shuffle() if block == 1:
-                step, block = step.source, step.block
+            case Shuffle(block=side) if block == 1:
+                step, block = step.source, side
             case _:
                 break
     return None
