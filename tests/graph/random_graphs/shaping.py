@@ -1,10 +1,21 @@
 """Moves that resize, cut and reorder: each takes a tensor and returns another."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from tests.graph.random_graphs.draft import END, channels_first, fixed, move, need, per_axis, spatial
+from tests.graph.random_graphs.draft import (
+    END,
+    Tensor,
+    channel_count,
+    channels_first,
+    fixed,
+    move,
+    need,
+    per_axis,
+    spatial,
+)
 from tests.graph.random_graphs.layers import any_convolution, concat, convolution
 
 
@@ -188,3 +199,28 @@ def blocks(draft, x):
     else:
         name = draft.op("SpaceToDepth", x, blocksize=2)
     return any_convolution(draft, x.resized(name, sizes)) if draft.chance(0.6) else x.resized(name, sizes)
+
+
+@move(2)
+def flatten_into_dense(draft, x):
+    """The last axes, in whatever order they lie, become the features of a dense layer."""
+    start, outputs = draft.number(1, x.rank - 2), channel_count(draft)
+    features = math.prod(map(int, x.sizes[start:]))
+    rows = reshaped(draft, x, [*own_sizes(x, range(start)), features])
+    weight = draft.normal(features, outputs, spread=features**-0.5)
+    if start == 1 and draft.chance(0.5):
+        name = draft.op("Gemm", rows, weight.T, draft.normal(outputs), transB=1)
+    else:
+        name = draft.op("MatMul", rows, weight)
+    name = draft.with_list("Unsqueeze", name, "axes", range(start, x.rank - 1), 13)
+    return Tensor(name, x.axes, (*x.sizes[:start], *[fixed(1)] * (x.rank - start - 1), fixed(outputs)))
+
+
+@move(1)
+def attention(draft, x):
+    """Along the last axis but one, which must be short enough to square."""
+    need(int(x.sizes[-2]) <= 32)
+    bounded = draft.same("Tanh", x)
+    scores = draft.op("MatMul", bounded, draft.arranged(bounded, x.axes[:-2] + x.axes[:-3:-1]))
+    scores = draft.op("Div", scores, np.float32(int(x.sizes[-1])))
+    return replace(x, name=draft.op("MatMul", draft.op("Softmax", scores, axis=x.rank - 1), x))
