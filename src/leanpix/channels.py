@@ -48,8 +48,7 @@ def enlarge(pixels: np.ndarray, network: Network) -> np.ndarray:
     image = to_image(pixels)
     if alpha.is_opaque(pixels):
         return to_array(to_image(_exposed(to_array(image[:-1]), network)).bandjoin(white(image)))
-    opacity = _grey(to_array(image[-1]), network.during(0, _ALPHA_SHARE))
-    opacity = to_array(alpha.without_ripples(to_image(opacity), image[-1]))
+    opacity = alpha.without_ripples(_grey(pixels[..., -1:], network.during(0, _ALPHA_SHARE)), pixels[..., -1:])
     colour = _exposed(to_array(alpha.visible_colour(image)), network.during(_ALPHA_SHARE, 1))
     return to_array(to_image(colour).bandjoin(to_image(opacity)))
 

@@ -32,12 +32,14 @@ def frames():
     return [Image.fromarray(np.roll(photo(), 10 * place, axis=1)) for place in range(3)]
 
 
+@functools.cache  # a profile records the second in which it was made
 def swapped_profile():
     """sRGB with red and blue exchanged, so that ignoring it cannot go unseen."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     return profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
 
 
+@functools.cache
 def grey_profile():
     """The sRGB profile relabelled as grey, with its red curve for the only one."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -41,17 +41,18 @@ def visible_colour(image: pyvips.Image) -> pyvips.Image:
     return rounded(colour + (surround - colour) * doubt, image.format)
 
 
-def without_ripples(enlarged: pyvips.Image, source: pyvips.Image) -> pyvips.Image:
-    """Hold an alpha band, enlarged a whole number of times, to the range of the 3x3 source pixels around it.
+def without_ripples(enlarged: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """Hold one-channel HWC alpha, enlarged a whole number of times, to the range of the 3x3 source pixels around it.
 
     Opaque and transparent areas then stay exactly so, whatever a network made of them.
     """
-    factor = enlarged.width // source.width
-    padded = source.embed(1, 1, source.width + 2, source.height + 2, extend="copy")
-    lowest, highest = (
-        padded.rank(3, 3, place).crop(1, 1, source.width, source.height).zoom(factor, factor) for place in (0, 8)
-    )
-    return enlarged.maxpair(lowest).minpair(highest)
+    factor, padded = len(enlarged) // len(source), np.pad(source[..., 0], 1, "edge")
+    bounds = []
+    for extreme in (np.minimum, np.maximum):
+        rows = extreme(extreme(padded[:-2], padded[1:-1]), padded[2:])
+        bound = extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
+        bounds.append(bound.repeat(factor, axis=1)[:, None])
+    return enlarged.reshape(len(source), factor, -1).clip(*bounds).reshape(enlarged.shape)
 
 
 def flattened(pixels: np.ndarray) -> np.ndarray:
