@@ -1,5 +1,6 @@
 """Normalizations."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,14 @@ def instance_norm_by_means(builder: Builder, node: ir.Node) -> ir.Value:
 
 @lowering("InstanceNormalization", into="the same on four axes")
 def instance_norm_as_image(builder: Builder, node: ir.Node) -> ir.Value:
-    """The axes after the third are merged."""
+    """The pixels become as square a picture as they can."""
     shape = known_shape(data(node))
-    need(len(shape) > 4)
+    need(len(shape) != 4 and 0 not in shape)
+    pixels = math.prod(shape[2:])
+    height = max(side for side in range(1, math.isqrt(pixels) + 1) if pixels % side == 0)
+    x = builder.reshape(data(node), [*shape[:2], height, -1])
     settings: dict[str, Any] = attributes(node)
-    y = builder.op(node.op_type, builder.reshape(data(node), [*shape[:3], -1]), *node.inputs[1:], **settings)
-    return builder.reshape(y, shape)
+    return builder.reshape(builder.op(node.op_type, x, *node.inputs[1:], **settings), shape)
 
 
 @lowering("LayerNormalization", into="the same with its defaults written out")

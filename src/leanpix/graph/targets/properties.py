@@ -18,6 +18,7 @@ from leanpix.graph.context import Context
 from leanpix.graph.lowering.forms import Declined
 from leanpix.graph.lowering.geometry import axes_of, pads_of, steps_of, window_pads
 from leanpix.graph.lowering.resampling import RESIZES, Resampling, read_resize, sizes_input
+from leanpix.graph.passes.arithmetic.affine import read_affine
 from leanpix.graph.values import argument, attribute, constant, dims, numpy_type, operand, rank
 
 _WINDOWED = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool")
@@ -54,6 +55,11 @@ class Properties:
             value = onnx.helper.get_attribute_value(default) if default.type else None
             return value.decode() if isinstance(value, bytes) else value
         return None
+
+    @property
+    def opset(self) -> int:
+        """The model's opset."""
+        return self._context.opset
 
     @property
     def rank(self) -> int | None:
@@ -152,6 +158,12 @@ class Properties:
     def axes_from_end(self) -> list[int] | None:
         """The same, with -1 for the last."""
         return None if self.axes is None else [axis - (rank(operand(self._node, 0)) or 0) for axis in self.axes]
+
+    @property
+    def axis_sizes(self) -> list[int] | None:
+        """The fixed sizes of the input along those axes."""
+        sizes = dict(enumerate(dims(operand(self._node, 0)) or ()))
+        return self.axes and [size for axis in self.axes if isinstance(size := sizes.get(axis), int)]
 
     @property
     def plain_axes(self) -> bool:
@@ -323,7 +335,7 @@ class Properties:
         while pending:
             for other in step(pending.pop()):
                 if isinstance(other, str) or other.op_type not in ("Identity", *self.through):
-                    found.add(other if isinstance(other, str) else other.op_type)
+                    found.add(other if isinstance(other, str) else _kind(other))
                 elif other not in seen:
                     seen.add(other)
                     pending.append(other)
@@ -368,6 +380,12 @@ def _broadcast(shape: tuple[int | str, ...], whole: tuple[int | str, ...]) -> st
     if set(shape[2:]) <= {1}:
         return "channel"
     return "pixel" if shape[1] == 1 and shape[2:] == whole[2:] else "other"
+
+
+def _kind(node: ir.Node) -> str:
+    """The operator, but "Scale" for a Mul or Div by a constant for each channel, which compilers make a Conv."""
+    found = read_affine(node) if node.op_type in ("Mul", "Div") else None
+    return "Scale" if found is not None and found[1].axis in (None, 1) else node.op_type
 
 
 def _makers(node: ir.Node) -> Iterator[ir.Node | str]:
