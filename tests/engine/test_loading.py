@@ -88,10 +88,20 @@ def test_channels_last_luma_model():
     assert_close(engine(picture(8, 11, 1)), twin(first, picture(8, 11, 1)))
 
 
-def test_a_network_for_0_to_255_is_fed_that_range():
-    engine = load(network(DOUBLE + floats("k", 0.5) + "u = Resize (x, , s)\n y = Add (u, k)"))
-    assert engine.model_range == 255
-    assert_close(engine(picture(4, 4))[::2, ::2], picture(4, 4) + 0.5 / 255)
+@pytest.mark.parametrize(
+    ("first", "last", "constant", "white"),
+    [
+        ("Sub", "Add", 114, 255),
+        ("Div", "Mul", 255, 255),
+        ("Sub", "Add", 0.45, 1),
+        ("Mul", "Div", 255, 1),
+        ("Add", "Sub", 40, 1),
+    ],
+)
+def test_the_range_follows_from_how_the_input_is_prepared(first, last, constant, white):
+    body = f"p = {first} (x, k)\n u = Resize (p, , s)\n q = {last} (u, k)\n y = Add (q, half)"
+    engine = load(network(DOUBLE + floats("k", constant) + floats("half", 0.5) + body))
+    assert_close(engine(picture(4, 4))[::2, ::2], picture(4, 4) + 0.5 / white)
 
 
 @pytest.mark.skipif(not FAST_INT16, reason="this CPU multiplies in float32 anyway")

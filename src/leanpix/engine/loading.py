@@ -1,11 +1,12 @@
 """From an ONNX file to an engine: plan it and choose a back end."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from leanpix.engine.plan import Plan, Unsupported
-from leanpix.engine.probing import with_its_range, with_safe_precision
+from leanpix.engine.probing import model_range, with_safe_precision
 from leanpix.engine.running import Engine
 from leanpix.errors import LeanpixError, UsageError, require_extra, unknown_name
 
@@ -40,9 +41,11 @@ def load(model: Path | bytes, device: str = "cpu", threads: int | None = None, p
 
         fallback = Fallback(proto, name, threads)
         reason = f"{name} runs on onnxruntime, which is slower: the engine does not plan {error}"
-        return with_its_range(Engine(fallback, fallback.scale, fallback.channels, fallback=reason))
+        return Engine(fallback, fallback.scale, fallback.channels, fallback=reason)
     engine = _on_gpu(plan) if device == "cuda" else _on_cpu(plan, threads, precision)
-    return engine if model_file.is_ours(proto) else with_safe_precision(with_its_range(engine))
+    if model_file.is_ours(proto):
+        return engine
+    return with_safe_precision(replace(engine, model_range=model_range(plan)))
 
 
 def usable_cpus() -> int:

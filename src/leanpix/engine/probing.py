@@ -1,13 +1,14 @@
-"""What an ONNX file does not say about someone else's network, found out by running it on a small made-up picture."""
+"""What an ONNX file does not say about someone else's network: its range, and how well it bears rounding."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from leanpix.engine.plan import RESULT, Formula, Load, Operand, Plan
 from leanpix.engine.running import Engine
 
 _SIDE = 32
-_UPSCALES_WITHIN = 0.03  # mean difference between a picture and its result shrunk again
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 _LEAST_PSNR = 65  # against a picture of 40 dB, this much noise costs 0.014 dB
 
 
@@ -18,16 +19,23 @@ def _picture(channels: int) -> np.ndarray:
     return (patches + 0.15 * wave).astype(np.float32)
 
 
-def with_its_range(engine: Engine) -> Engine:
-    """Feed 0..255 to a network that upscales only in that range."""
-    picture = _picture(engine.channels)
+def model_range(plan: Plan) -> float:
+    """255 if the network begins by centring or scaling its input as only one for 0..255 would, else 1.
 
-    def upscales(candidate: Engine) -> bool:
-        shrunk = candidate(picture).reshape(_SIDE, engine.scale, _SIDE, engine.scale, -1).mean(axis=(1, 3))
-        return bool(np.abs(shrunk - picture).mean() < _UPSCALES_WITHIN)
+    Running it cannot tell: fed 0..1, such a network sees a nearly black picture, and gives a plausible blur.
+    """
+    for load in (step for step in plan.steps if isinstance(step, Load)):
+        black, white = (np.mean(_evaluate(load.epilogue, level)) for level in (0.0, 1.0))
+        if black < -16 * (white - black) < 0 or 0 < white - black < 1 / 64:
+            return 255.0
+    return 1.0
 
-    wider = replace(engine, model_range=255.0)
-    return wider if not upscales(engine) and upscales(wider) else engine
+
+def _evaluate(operand: Operand, level: float) -> np.ndarray | float:
+    """The value of plain arithmetic on a flat picture, and NaN for anything else."""
+    if isinstance(operand, Formula) and operand.operation in _ARITHMETIC:
+        return _ARITHMETIC[operand.operation](*(_evaluate(each, level) for each in operand.operands))
+    return operand if isinstance(operand, np.ndarray) else level if operand is RESULT else np.nan
 
 
 def with_safe_precision(engine: Engine) -> Engine:
