@@ -29,7 +29,7 @@ class Builder:
         self._after = after
         self._stem = anchor.meta.get("stem") or label(anchor)
 
-    def node(self, op_type: str, *inputs: Operand, outputs: int = 1, **attributes: Any) -> ir.Node:
+    def node(self, op_type: str, *inputs: Operand, outputs: int = 1, domain: str = "", **attributes: Any) -> ir.Node:
         """Add a node. Arrays become constants, and attributes that are None are omitted."""
         context = self.context
         name = context.fresh_name(f"{self._stem}/{op_type}")
@@ -40,7 +40,7 @@ class Builder:
         while values and values[-1] is None:
             values.pop()
         results = [ir.Value(name=context.fresh_name(f"{name}_out")) for _ in range(outputs)]
-        node = ir.node(op_type, values, attributes, outputs=results, name=name)
+        node = ir.node(op_type, values, attributes, outputs=results, name=name, domain=domain)
         node.meta["stem"] = self._stem
         if self._after:
             self._anchor.append(node)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from leanpix.graph.passes import constants, duplicates, no_ops, norms, reshapes, slices
 from leanpix.graph.passes.arithmetic import pipeline as arithmetic
 from leanpix.graph.passes.layout.choose import choose_layouts, choose_layouts_through_sums, explain_transposes
+from leanpix.graph.passes.layout.dense import transpose_into_dense
 from leanpix.graph.passes.layout.interface import turn_interface
 from leanpix.graph.passes.shuffles.fold import fold_channel_shuffles
 from leanpix.graph.rules import Pass, Runner
@@ -32,11 +33,19 @@ _SIMPLIFY = [
         no_ops.remove_neutral_arithmetic,
         no_ops.take_known_side,
         no_ops.cast_once,
+        no_ops.cast_to_known_type,
+        no_ops.quantize_once,
         reshapes.merge_transposes,
+        reshapes.join_pixel_shuffle,
         reshapes.transpose_inside_gemm,
+        reshapes.transpose_inside_matmul,
+        reshapes.transpose_gemm_itself,
+        transpose_into_dense,
         reshapes.make_shape_constant,
         reshapes.merge_reshapes,
         reshapes.multiply_without_flattening,
+        reshapes.reshape_before_split,
+        norms.unfold_row_normalization,
         slices.rejoin_slices,
         slices.restack_slices,
         slices.merge_concats,

@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from leanpix.graph import symbolic
+from leanpix.graph import contrib, symbolic
 from leanpix.graph.evaluate import bare_proto, elements, evaluate, is_deterministic
-from leanpix.graph.symbols import FOUND
-from leanpix.graph.values import Dim, attribute, constant, dims, is_op, operand, subgraphs
+from leanpix.graph.symbols import FOUND, Derived
+from leanpix.graph.values import Dim, attribute, constant, dims, fixed_dims, is_op, operand, subgraphs
 
 SMALL = 64
 """Tensors up to this many elements may describe a shape, and their contents are followed."""
@@ -34,7 +34,7 @@ class Shapes:
         self._contents: dict[ir.Value, np.ndarray] = {}
         self._results: dict[tuple, list[_Inferred] | None] = {}
         self._numbers = count()
-        self._derived: dict[Hashable, str] = {}
+        self._derived = Derived()
         self.disputed = False
         """Whether ONNX's own inference, and so its checker, gets some size in this model wrong."""
         self.stale = False
@@ -53,13 +53,18 @@ class Shapes:
 
     def infer(self, node: ir.Node) -> None:
         """Set the types and shapes of the outputs of `node` from its inputs."""
+        if node.domain and contrib.is_quantized(node):
+            self.infer(twin := contrib.in_floats(node))
+            first = node.inputs[contrib.operand_places(node)[0]]
+            node.outputs[0].type, node.outputs[0].shape = first and first.type, twin.outputs[0].shape
+            return
         bodies = subgraphs(node)
         results = self._through_subgraphs(node, bodies) if bodies else self._standard(node)
         for index, value in enumerate(node.outputs):
             kind, sizes = results[index] if results else (None, None)
             value.type = kind or value.type
             if index == 0 and not node.domain and (sizes is None or None in sizes):
-                sizes = symbolic.refine(node, sizes, self.contents, self._derive)
+                sizes = symbolic.refine(node, sizes, self._partly_known, self._derived)
             if sizes is None and (bodies or node.domain):
                 sizes = _only_numbers(dims(value))
             self._set_shape(value, sizes)
@@ -67,6 +72,11 @@ class Shapes:
 
     def contents(self, value: ir.Value | None) -> np.ndarray | None:
         """What a small tensor holds. Where sizes are free, it is an object array of numbers and symbols."""
+        array = self._partly_known(value)
+        return None if array is not None and array.dtype == object and None in array.flat else array
+
+    def _partly_known(self, value: ir.Value | None) -> np.ndarray | None:
+        """The same, with None for each element that is not known."""
         if value is None:
             return None
         if value.const_value is not None:
@@ -94,12 +104,6 @@ class Shapes:
             size = f"free.{next(self._numbers)}"
         taken.add(size)
         return size
-
-    def _derive(self, *recipe: Hashable) -> str:
-        """The same symbol for every size that is worked out in the same way."""
-        if recipe not in self._derived:
-            self._derived[recipe] = f"size.{next(self._numbers)}"
-        return self._derived[recipe]
 
     def _set_shape(self, value: ir.Value, sizes: Sequence[Dim | None] | None) -> None:
         if sizes is None:
@@ -162,7 +166,10 @@ class Shapes:
             self._contents.pop(value, None)
         if any(elements(value.shape) > SMALL for value in node.outputs) or not is_deterministic(node):
             return
-        arrays = [self.contents(value) for value in node.inputs]
+        arrays = [self._partly_known(value) for value in node.inputs]
+        if node.op_type == "Concat":
+            pairs = zip(arrays, map(fixed_dims, node.inputs), strict=True)
+            arrays = [np.full(sizes, None) if array is None and sizes else array for array, sizes in pairs]
         given = [array for array, value in zip(arrays, node.inputs, strict=True) if value is not None]
         results: Sequence[np.ndarray | None] | None = None
         if node.op_type in ("Shape", "Size"):
@@ -170,7 +177,7 @@ class Shapes:
         elif any(array is None for array in given) or node.op_type.endswith("uantizeLinear"):
             return
         elif any(array is not None and array.dtype == object for array in given):
-            results = [symbolic.compute(node, arrays)]
+            results = [symbolic.compute(node, arrays, self._derived)]
         else:
             results = evaluate(node, arrays, self._model.opset_imports[""])
         for value, array in zip(node.outputs, results or (), strict=False):

@@ -1,5 +1,6 @@
 """What can be said of free sizes where ONNX's inference gives up: in shapes, and in the tensors that hold them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,12 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from leanpix.graph.evaluate import MOVES, Arrays
-from leanpix.graph.symbols import FOUND, product, quotient
-from leanpix.graph.values import Dim, argument, attribute, dims, fixed_dims, operand
+from leanpix.graph.symbols import FOUND, Derived, product, quotient
+from leanpix.graph.values import Dim, argument, attribute, dims, fixed_dims, operand, scales_place
 
 Sizes = Sequence[Dim | None]
 Contents = Callable[[ir.Value | None], np.ndarray | None]
-Derive = Callable[..., str]
 
 _HOLDS_SIZES = frozenset({ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUBLE})
 
@@ -26,8 +26,8 @@ def measure(node: ir.Node) -> np.ndarray | None:
     return _settled(np.array(part if node.op_type == "Shape" else product(sizes), object), node)
 
 
-def compute(node: ir.Node, arrays: Arrays) -> np.ndarray | None:
-    """The output of `node` where some of its inputs hold symbols."""
+def compute(node: ir.Node, arrays: Arrays, derived: Derived) -> np.ndarray | None:
+    """The output of `node` where some of its inputs hold symbols. An element that cannot be worked out is None."""
     if node.outputs[0].dtype not in _HOLDS_SIZES:
         return None
     given = [array for array in arrays if array is not None]
@@ -39,8 +39,8 @@ def compute(node: ir.Node, arrays: Arrays) -> np.ndarray | None:
     try:
         if node.op_type in MOVES:
             result = MOVES[node.op_type](node, *parts)
-        elif node.op_type in _BINARY:
-            result = np.frompyfunc(_BINARY[node.op_type], 2, 1)(*parts)
+        elif node.op_type in ("Add", "Div", "Mul", "Sub"):
+            result = np.frompyfunc(functools.partial(_binary, node, derived), 2, 1)(*parts)
         elif node.op_type == "Cast":
             result = parts[0]
         elif node.op_type == "ReduceProd" and given[0].ndim == 1 and not attribute(node, "noop_with_empty_axes"):
@@ -52,27 +52,33 @@ def compute(node: ir.Node, arrays: Arrays) -> np.ndarray | None:
     return _settled(np.asarray(result, object), node)
 
 
-def _sum(a: Dim, b: Dim) -> Dim | None:
-    return a + b if isinstance(a, int) and isinstance(b, int) else a if b == 0 else b if a == 0 else None
+def _binary(node: ir.Node, derived: Derived, a: Dim | None, b: Dim | None) -> Dim | None:
+    if a is None or b is None:
+        return None
+    if node.op_type == "Mul":
+        return product((a, b))
+    if node.op_type == "Div":
+        # Whole numbers are divided towards zero, which is rounding down only if they are not negative.
+        whole = node.outputs[0].dtype in (ir.DataType.INT32, ir.DataType.INT64)
+        floors = whole and isinstance(b, int) and b > 0 and derived.least(a) >= 0 and FOUND not in str(a)
+        return derived.size(a, 0, int(b)) if floors else quotient(a, b)
+    if node.op_type == "Sub":
+        return 0 if a == b else _shifted(derived, a, -b) if isinstance(b, int) else None
+    return _shifted(derived, a, b) if isinstance(b, int) else _shifted(derived, b, a) if isinstance(a, int) else None
 
 
-_BINARY: dict[str, Callable[[Dim, Dim], Dim | None]] = {
-    "Add": _sum,
-    "Div": quotient,
-    "Mul": lambda a, b: product((a, b)),
-    "Sub": lambda a, b: 0 if a == b else _sum(a, product((b, -1))),
-}
+def _shifted(derived: Derived, size: Dim, added: int) -> Dim | None:
+    return None if added and FOUND in str(size) else derived.size(size, added)
 
 
 def _settled(array: np.ndarray, node: ir.Node) -> np.ndarray | None:
-    items = array.ravel().tolist()
     dtype = node.outputs[0].dtype
-    if None in items or dtype is None:
+    if dtype is None:
         return None
-    return array if any(isinstance(item, str) for item in items) else array.astype(dtype.numpy())
+    return array if any(item is None or isinstance(item, str) for item in array.flat) else array.astype(dtype.numpy())
 
 
-def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derive: Derive) -> Sizes | None:
+def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derived: Derived) -> Sizes | None:
     """Fill the gaps in `sizes`, the shape that ONNX inferred for the first output of `node`."""
     old = dims(operand(node, 0))
     better: Sizes | None = None
@@ -81,7 +87,7 @@ def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derive: Deriv
     elif old is None:
         better = [None] * len(attribute(node, "perm")) if "perm" in node.attributes else None
     elif node.op_type in ("Conv", "MaxPool", "AveragePool"):
-        better = _windows(node, old, derive)
+        better = _windows(node, old, derived)
     elif node.op_type in ("Resize", "Upsample"):
         better = _resized(node, old, contents)
     elif node.op_type == "DepthToSpace":
@@ -89,9 +95,11 @@ def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derive: Deriv
     elif (
         node.op_type == "Pad" and len(pads := argument(node, "pads", 1) or ()) == 2 * len(old) and not operand(node, 3)
     ):
-        better = [_derived(derive, size, pads[axis] + pads[axis + len(old)]) for axis, size in enumerate(old)]
+        better = [_shifted(derived, size, pads[axis] + pads[axis + len(old)]) for axis, size in enumerate(old)]
     elif node.op_type == "Tile" and (repeats := argument(node, "repeats", 1)):
         better = [product(pair) for pair in zip(old, repeats, strict=False)]
+    elif node.op_type == "Slice" and (axes := argument(node, "axes", 3)):
+        better = [None if {axis, axis - len(old)} & set(axes) else size for axis, size in enumerate(old)]
     elif node.op_type in ("Pad", "Slice", "Tile"):
         better = [None] * len(old)
     if sizes is None or better is None or len(better) != len(sizes):
@@ -99,13 +107,9 @@ def refine(node: ir.Node, sizes: Sizes | None, contents: Contents, derive: Deriv
     return [new if size is None else size for size, new in zip(sizes, better, strict=True)]
 
 
-def _derived(derive: Derive, size: Dim, added: int) -> Dim | None:
-    return None if FOUND in str(size) else derive("padded", size, added) if added else size
-
-
 def resized_as_run(node: ir.Node, sizes: Sizes | None, contents: Contents) -> Sizes | None:
     """Runtimes multiply by a scale in float32 and ONNX in float64, so 10 x 1.3 is 13 to them and 12 to it."""
-    old, scales = dims(node.inputs[0]), contents(operand(node, 1 if len(node.inputs) <= 2 else 2))
+    old, scales = dims(node.inputs[0]), contents(operand(node, scales_place(node)))
     crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
     if sizes is None or old is None or scales is None or scales.dtype != np.float32 or crops:
         return sizes
@@ -139,7 +143,7 @@ def _requested(node: ir.Node, old: Sequence[Dim] | None, contents: Contents) -> 
     return [rest if size == -1 else size for size in wanted]
 
 
-def _windows(node: ir.Node, old: Sequence[Dim], derive: Derive) -> Sizes | None:
+def _windows(node: ir.Node, old: Sequence[Dim], derived: Derived) -> Sizes | None:
     kernel = attribute(node, "kernel_shape") or (fixed_dims(operand(node, 1)) or ())[2:]
     count = len(old) - 2
     if len(kernel) != count or attribute(node, "ceil_mode"):
@@ -152,8 +156,7 @@ def _windows(node: ir.Node, old: Sequence[Dim], derive: Derive) -> Sizes | None:
     sizes: list[Dim | None] = [None, None]
     for axis, size in enumerate(old[2:]):
         lost = 0 if same else (kernel[axis] - 1) * dilations[axis] - pads[axis] - pads[axis + count]
-        exact = quotient(size, strides[axis]) if 0 <= lost < strides[axis] else None
-        sizes.append(exact or derive("window", size, lost, strides[axis]))
+        sizes.append(derived.size(size, strides[axis] - 1 - lost, strides[axis]))
     return sizes
 
 
@@ -163,7 +166,7 @@ def _resized(node: ir.Node, old: Sequence[Dim], contents: Contents) -> Sizes:
         return sizes
     axes = attribute(node, "axes", range(len(old)))
     wanted = contents(operand(node, 3))
-    scales = argument(node, "scales", 1 if len(node.inputs) <= 2 else 2)
+    scales = argument(node, "scales", scales_place(node))
     if wanted is not None and wanted.size and attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch":
         new = wanted.tolist()
     elif scales:

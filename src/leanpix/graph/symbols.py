@@ -27,6 +27,42 @@ def quotient(size: Dim, divisor: Dim) -> Dim | None:
     return _spell(top // bottom, list((Counter(above) - Counter(below)).elements()))
 
 
+class Derived:
+    """Symbols for (size + added) // divisor, which is what pads and strides make of a free size.
+
+    Steps are merged, so a size gets one symbol whether Convs led to it or an exporter's formula did.
+    """
+
+    def __init__(self) -> None:
+        self._symbols: dict[tuple[Dim, int, int], str] = {}
+        self._recipes: dict[Dim, tuple[Dim, int, int]] = {}
+
+    def size(self, size: Dim, added: int, divisor: int = 1) -> Dim:
+        """(size + added) // divisor."""
+        if isinstance(size, int):
+            return (size + added) // divisor
+        base, offset, step = self._recipes.get(size, (size, 0, 1))
+        recipe = base, offset + added * step, step * divisor
+        if 0 <= recipe[1] < recipe[2] and (exact := quotient(base, recipe[2])) is not None:
+            return exact
+        symbol = self._symbols.setdefault(recipe, f"size.{len(self._symbols)}")
+        self._recipes[symbol] = recipe
+        return symbol
+
+    def least(self, size: Dim) -> int:
+        """A lower bound where that is 0 or more, and otherwise some negative number."""
+        number, symbols = _factors(size)
+        for symbol in symbols:
+            bound = 0 if FOUND in symbol else 1
+            if symbol in self._recipes:
+                base, offset, step = self._recipes[symbol]
+                bound = -1 if (lowest := self.least(base)) < 0 else (lowest + offset) // step
+            if min(number, bound) < 0:
+                return -1
+            number *= bound
+        return number
+
+
 def reshape_target(old: Sequence[Dim] | None, new: Sequence[Dim] | None) -> list[int] | None:
     """A constant shape with which Reshape turns `old` into `new` at every size, if there is one."""
     if new is None or 0 in new:

@@ -114,6 +114,11 @@ def nominal_elements(value: ir.Value | None) -> int:
     )
 
 
+def scales_place(resize: ir.Node) -> int:
+    """Which input of a Resize or an Upsample holds its scales: `roi` came before them in opset 11."""
+    return 1 if len(resize.inputs) <= 2 else 2
+
+
 def slices_of(node: ir.Node) -> dict[int, slice] | None:
     """What a Slice takes of each axis that it names, if that is known."""
     shape = dims(node.inputs[0])

@@ -142,3 +142,44 @@ def test_unfold_is_one_reshape_and_one_transpose():
 def test_equal_weights_are_stored_once():
     text = "(float[2,40] x) => (y) { a = MatMul(x, p) \n b = Tanh(a) \n y = MatMul(b, q) }"
     assert len(optimized(parse(text, p=weights(40, 40), q=weights(40, 40))).model.graph.initializer) == 1
+
+
+@pytest.mark.parametrize(("divisor", "transposes"), [(2, 0), (3, 1)])
+def test_an_exporters_formula_for_a_size_is_known_for_the_size(divisor, transposes):
+    """At heights of 1 and 2 both formulas give 1, but only (h - 1) / 2 + 1 is the Conv's at every height."""
+    text = """(float[1,4,h,4] x) => (y) {
+        a = Conv<strides=[2,1]>(x, w) \n h = Shape<start=2, end=3>(x)
+        less = Sub(h, one) \n part = Div(less, divisor) \n height = Add(one, part)
+        grouped = Concat<axis=0>(groups, height, four) \n whole = Concat<axis=0>(one, four, height, four)
+        b = Reshape(a, grouped) \n c = Transpose<perm=[0,2,1,3,4]>(b) \n d = Reshape(c, whole) \n y = Conv(d, w) }"""
+    model = parse(
+        text, 18, w=weights(4, 4, 1, 1), one=ints(1), four=ints(4), groups=ints(1, 2, 2), divisor=ints(divisor)
+    )
+    assert ops(optimized(model, free=(1, 2), verify=divisor == 2).model)["Transpose"] == transposes
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+@pytest.mark.parametrize(("perm", "blocks"), [("1,4,2,5,3", (3, 2, 2)), ("3,4,1,5,2", (2, 2, 3))])
+def test_a_spelt_out_pixel_shuffle_becomes_depth_to_space(opset, perm, blocks):
+    body = f"b = Conv(x, w) \n c = Reshape(b, apart) \n d = Transpose<perm=[0,{perm}]>(c) \n a = Reshape(d, joined)"
+    constants = {"w": weights(12, 4, 1, 1), "apart": ints(2, *blocks, 4, 4), "joined": ints(2, 3, 8, 8)}
+    assert left_of(body, opset=opset, **constants) == {"Conv": 1, "DepthToSpace": 1}
+
+
+@pytest.mark.parametrize(("again", "pairs"), [(0.05, 1), (0.07, 2)])
+def test_quantizing_again_in_the_same_steps_goes(again, pairs):
+    body = """b = QuantizeLinear(x, step, middle) \n c = DequantizeLinear(b, step, middle)
+        d = QuantizeLinear(c, again, middle) \n a = DequantizeLinear(d, again, middle)"""
+    assert (
+        left_of(body, step=np.float32(0.05), again=np.float32(again), middle=np.uint8(128))["QuantizeLinear"] == pairs
+    )
+
+
+def test_a_cast_like_of_a_constant_folds():
+    assert left_of("b = CastLike(doubling, x) \n a = Mul(x, b)", opset=18) == {"Mul": 1}
+
+
+def test_a_dense_layer_is_not_flattened_for_a_split():
+    body = """b = Reshape(x, rows) \n c = MatMul(b, dense) \n d, e = Split<axis=1>(c)
+        f = Reshape(d, halves) \n g = Reshape(e, halves) \n a = Mul(f, g)"""
+    assert left_of(body, halves=ints(2, 4, 4, 2)) == {"MatMul": 1, "Split": 1, "Mul": 1}

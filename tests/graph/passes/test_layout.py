@@ -29,6 +29,9 @@ CONSTANTS = {
     "offsets": np.array([100, 128, 3, 250], np.uint8),
     "grouped": ints(0, 0, 0, 2, 2),
     "flat": ints(0, 0, 0, 4),
+    "square": ints(4, 4),
+    "step": np.float32(0.05),
+    "middle": np.uint8(128),
 }
 
 
@@ -70,6 +73,11 @@ BODIES = [
     (11, "b = Softmax<axis=3>(a)"),
     (11, "b = LogSoftmax<axis=2>(a)"),
     (13, "q = QuantizeLinear<axis=3>(a, steps, offsets) \n b = DequantizeLinear<axis=-1>(q, steps, offsets)"),
+    (13, "q, s, z = DynamicQuantizeLinear(a) \n b = DequantizeLinear(q, s, z)"),
+    (13, "b = Hardmax(a)"),
+    (13, "c = ArgMax<axis=3>(a) \n d = ReduceMin<axes=[3]>(a) \n b = ScatterElements<axis=3>(a, c, d)"),
+    (13, "c = ReduceMax<axes=[2]>(a) \n b = Expand(c, square)"),
+    (13, "c = Tanh(a) \n d = BatchNormalization(c, row, row, row, steps) \n b = Tanh(d)"),
     (13, "c = Tanh(a) \n d = MatMul(c, dense) \n b = Tanh(d)"),
     (13, "c = Reshape(a, grouped) \n d = ReduceMean<axes=[1,2,4]>(c) \n e = Sub(c, d) \n b = Reshape(e, flat)"),
 ]
@@ -94,6 +102,32 @@ def test_an_operator_with_a_layout_of_its_own_or_an_unknown_one_is_a_barrier(bod
     result = optimized(model)
     assert ops(result.model)["Transpose"] == 2
     assert [entry.operator for entry in result.report.left] == ["Transpose"] * 2
+
+
+def test_a_layout_passes_through_onnxruntimes_quantized_operators():
+    body = """q = QuantizeLinear(a, step, middle)
+        c = com.microsoft.QLinearSigmoid(q, step, middle, step, middle)
+        d = com.microsoft.QLinearMul(q, step, middle, c, step, middle, step, middle)
+        e = com.microsoft.QLinearConcat<axis=1>(step, middle, d, step, middle, q, step, middle)
+        b = DequantizeLinear(e, step, middle)"""
+    model = between_convs(body)
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [2, 4, 8, 4]))
+    assert ops(optimized(model).model)["Transpose"] == 0
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_resize_goes_channels_last_only_on_request(mode):
+    text = f'(float[1,4,4,4] x) => (y) {{ t = {TO_NCHW}(x) \n r = Resize<mode="{mode}">(t, , s) \n y = {TO_NHWC}(r) }}'
+    model = parse(text, s=floats(1, 1, 1.5, 2))
+    assert ops(optimized(model, avoid=["Transpose"]).model) == {"Resize": 1}
+    assert mode == "linear" or ops(optimized(model).model)["Transpose"] == 2
+
+
+def test_one_transpose_before_a_split_does_not_become_three_after_it():
+    text = """(float[64,16,3,2,16] x) => (y) {
+        t = Transpose<perm=[2,0,3,1,4]>(x) \n q, k, v = Split(t) \n turned = Transpose<perm=[0,1,2,4,3]>(k)
+        scores = MatMul(q, turned) \n shares = Softmax(scores) \n y = MatMul(shares, v) }"""
+    assert ops(optimized(parse(text)).model)["Transpose"] == 2
 
 
 def test_layer_normalization_is_spelt_out_only_on_request():
@@ -156,6 +190,43 @@ def test_moving_only_axes_of_size_one_needs_no_transpose(shape):
 def test_a_transpose_before_flatten_goes_into_the_dense_weights():
     text = f"(float[n,3,4,5] x) => (y) {{ t = {TO_NHWC}(x) \n f = Flatten(t) \n y = Gemm<transB=1>(f, dense) }}"
     assert ops(optimized(parse(text, dense=weights(7, 60))).model)["Transpose"] == 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Relu(f) \n s = Mul(r, gains) \n y = MatMul(s, dense)",
+        "m = MatMul(f, dense) \n y = Transpose(m)",
+        """q = QuantizeLinear(f, step) \n d = DequantizeLinear(q, step)
+        w = DequantizeLinear(whole, steps) \n y = MatMul(d, w)""",
+    ],
+)
+def test_it_does_so_through_what_works_on_each_feature(body):
+    constants = {"gains": weights(60), "dense": weights(60, 4), "whole": (weights(60, 4) * 50).astype(np.int8)}
+    text = f"(float[2,3,4,5] x) => (y) {{ t = {TO_NHWC}(x) \n f = Flatten(t) \n {body} }}"
+    model = parse(text, **constants, step=CONSTANTS["step"], steps=CONSTANTS["steps"])
+    result = optimized(model).model
+    assert not [node for node in result.graph.node if node.op_type == "Transpose" and "x" in node.input]
+
+
+def test_a_transpose_after_a_dense_layer_goes_into_its_weights():
+    text = f"""(float[n,5] x) => (y) {{ a = Gemm<transB=1>(x, dense, bias) \n b = Tanh(a) \n c = Mul(b, bias)
+        d = Reshape(c, picture) \n t = {TO_NCHW}(d) \n y = Conv(t, w) }}"""
+    model = parse(text, dense=weights(60, 5), bias=weights(60), picture=ints(-1, 3, 5, 4), w=CONSTANTS["w"])
+    assert ops(optimized(model).model)["Transpose"] == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ("4,4", "t = Transpose(p) \n y = MatMul(t, q)"),
+        ("4,4", "t = Gemm<transA=1, alpha=2.0>(p, q, row) \n y = Transpose(t)"),
+        ("4,4,4", "t = Transpose<perm=[0,2,1]>(p) \n m = MatMul(dense, t) \n y = Transpose<perm=[0,2,1]>(m)"),
+    ],
+)
+def test_a_matrix_product_takes_transposes_in(shape, body):
+    model = parse(f"(float[{shape}] p, float[4,4] q) => (y) {{ {body} }}", row=weights(4), dense=weights(4, 4))
+    assert ops(optimized(model).model)["Transpose"] == 0
 
 
 def test_a_product_of_transposes_is_a_transposed_product():

@@ -28,3 +28,22 @@ def test_near_misses_stay():
     assert "Sqrt" in left_of(TENSORFLOW.replace("Sub(offset, b)", "Add(offset, b)"), [2, 3], (4, 1, 1))
     assert "Sqrt" in left_of(TORCH, [1], (4, 1, 1))
     assert "Sqrt" in left_of(TORCH, [-1], (4,), avoid=["LayerNormalization"])
+
+
+@pytest.mark.parametrize("shape", ["2,4,4,4", "n,h,w,4"])
+def test_before_layer_normalization_rows_become_instances(shape):
+    body = f"m = ReduceMean(x, axes) \n {ROOT} \n y = Div(c, root)".replace("Mean(", "Mean<axes=[-1]>(")
+    model = parse(f"(float[{shape}] x) => (y) {{ {body.replace(', axes)', ')')} }}", epsilon=np.float32(0.01))
+    left = ops(optimized(model).model)
+    assert (left["InstanceNormalization"], left["Sqrt"]) == (1, 0)
+
+
+@pytest.mark.parametrize(("count", "norms_left"), [(4, 0), (3, 1)])
+def test_a_batch_normalization_of_rows_is_a_layer_norm(count, norms_left):
+    text = """(float[2,3,4] x) => (y) {
+        r = Reshape(x, rows) \n m = ReduceMean<axes=[0,2,3]>(r) \n c = Sub(r, m)
+        s = ReduceSumSquare<axes=[0,2,3], keepdims=0>(c) \n variance = Div(s, count) \n mean = Squeeze(m)
+        n = BatchNormalization(r, ones, zeros, mean, variance) \n y = Reshape(n, back) }"""
+    constants = {"ones": np.ones(6, np.float32), "zeros": np.zeros(6, np.float32), "count": np.float32(count)}
+    model = parse(text, rows=ints(1, 6, 4, 1), back=ints(2, 3, 4), **constants)
+    assert ops(optimized(model).model)["BatchNormalization"] == norms_left

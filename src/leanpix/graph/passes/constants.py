@@ -85,13 +85,16 @@ def take_known_branch(context: Context, node: ir.Node) -> bool:
     return context.did("Ifs with a constant condition inlined")
 
 
-@rule("Shape")
+@rule("Shape", "Size")
 def measure_before_transpose(context: Context, node: ir.Node) -> bool:
     """Shape(T(x)) -> Gather(Shape(x)), so that no data is moved only to be measured."""
     transpose = producer(node.inputs[0], "Transpose")
     sizes = dims(node.inputs[0])
     if transpose is None or sizes is None:
         return False
+    if node.op_type == "Size":
+        context.set_input(node, 0, transpose.inputs[0])
+        return True
     perm = attribute(transpose, "perm", list(reversed(range(len(sizes)))))
     order = perm[attribute(node, "start", 0) : attribute(node, "end")]
     builder = Builder(context, node)

@@ -2,12 +2,23 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 
-from leanpix.graph.builder import END
+from leanpix.graph.builder import END, Builder
 from leanpix.graph.context import Context
 from leanpix.graph.rules import rule
-from leanpix.graph.values import argument, attribute, constant, dims, is_used, operand, producer
+from leanpix.graph.values import (
+    argument,
+    attribute,
+    attributes,
+    constant,
+    dims,
+    is_used,
+    operand,
+    producer,
+    scales_place,
+)
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 # Types that hold every value of the key exactly.
@@ -52,7 +63,7 @@ def _all_are(number: int, values: list[float] | None) -> bool:
 def _resizes_nothing(node: ir.Node) -> bool:
     if attribute(node, "coordinate_transformation_mode", "").startswith("tf_"):
         return False
-    scales = argument(node, "scales", 1 if len(node.inputs) <= 2 else 2)
+    scales = argument(node, "scales", scales_place(node))
     by_sizes = scales is not None and not scales and attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch"
     return _all_are(1, scales) or (by_sizes and _same_shape(node))
 
@@ -130,3 +141,28 @@ def cast_once(context: Context, node: ir.Node) -> bool:
     if inner is None or x is None or x.dtype is None or x.dtype != attribute(node, "to"):
         return False
     return ir.DataType(attribute(inner, "to")).name in _WIDER.get(x.dtype.name, ()) and bypass(context, node, x)
+
+
+@rule("CastLike")
+def cast_to_known_type(context: Context, node: ir.Node) -> bool:
+    """CastLike(x, y) -> Cast(x), which needs no y and so can fold."""
+    if (dtype := node.outputs[0].dtype) is None:
+        return False
+    context.replace(
+        node.outputs[0], Builder(context, node).op("Cast", node.inputs[0], to=int(dtype), **attributes(node))
+    )
+    return True
+
+
+@rule("QuantizeLinear")
+def quantize_once(context: Context, node: ir.Node) -> bool:
+    """Quantize(Dequantize(q)) -> q where both have the same single scale and zero."""
+    inner = producer(node.inputs[0], "DequantizeLinear")
+    if inner is None or node.outputs[0].dtype not in (ir.DataType.INT8, ir.DataType.UINT8):
+        return False
+    scale, zero, first_scale, first_zero = (constant(operand(n, place)) for n in (node, inner) for place in (1, 2))
+    if scale is None or zero is None or first_scale is None or first_zero is None or scale.dtype != np.float32:
+        return False
+    alike = scale.size == first_scale.size == 1 and zero.dtype == first_zero.dtype
+    same = alike and scale.item() == first_scale.item() > 0 and zero.item() == first_zero.item()
+    return same and bypass(context, node, inner.inputs[0])

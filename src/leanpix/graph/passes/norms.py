@@ -13,10 +13,12 @@ import onnx_ir as ir
 from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
 from leanpix.graph.rules import rule
-from leanpix.graph.values import argument, attribute, constant, dims, is_op, producer
+from leanpix.graph.symbols import product, reshape_target
+from leanpix.graph.values import argument, attribute, constant, dims, is_op, producer, sole_consumer
 
 Terms = dict[str, np.ndarray]
 """A sum of products: {"rx": g, "mr": -g, "": b} is g r x - g m r + b."""
+_Result = tuple[ir.Value, np.ndarray, np.ndarray]
 _LAYER_NORMALIZATION_SINCE = 17
 _MOST_STEPS = 10
 
@@ -91,14 +93,14 @@ def _combine(node: ir.Node, known: dict[ir.Value | None, Terms], root: ir.Value)
     terms: Terms = defaultdict(lambda: np.zeros(()))
     for name, factor in parts[0].items():
         for other, second in parts[1].items() if multiply else [("", np.ones(()))]:
-            product = "".join(sorted(name + other))
-            terms[product] = terms[product] + factor * second
+            both = "".join(sorted(name + other))
+            terms[both] = terms[both] + factor * second
     for name, factor in () if multiply else parts[1].items():
         terms[name] = terms[name] + (factor if node.op_type == "Add" else -factor)
     return dict(terms)
 
 
-def _result(root: ir.Value, centre: ir.Node) -> tuple[ir.Value, np.ndarray, np.ndarray] | None:
+def _result(root: ir.Value, centre: ir.Node) -> _Result | None:
     """The last tensor after `root` that is the normalized x times a gain plus an offset, with those two."""
     one = np.ones(())
     known: dict[ir.Value | None, Terms] = {None: {"r": one}, centre.outputs[0]: {"x": one, "m": -one}}
@@ -161,8 +163,62 @@ def join_normalization(context: Context, node: ir.Node) -> bool:
             joined = Builder(context, node).op(op_type, x, *weights, epsilon=epsilon, axis=axes[0] if layer else None)
             context.replace(result, joined)
             return context.did(f"spelt-out norms made {op_type}")
-    return False
+    return gain.size == offset.size == 1 and _normalize_rows(Builder(context, node), x, axes[0], found, epsilon)
+
+
+def _normalize_rows(builder: Builder, x: ir.Value, axis: int, found: _Result, epsilon: float) -> bool:
+    """Before LayerNormalization, each row can be an instance. Runtimes fuse only norms with a gain for each column."""
+    sizes, context = dims(x) or (), builder.context
+    length = product(sizes[axis:])
+    if not isinstance(length, int) or context.options.avoid & {"InstanceNormalization", "Reshape"}:
+        return False
+    result, gain, offset = found
+    weights = (array.astype(np.float32).reshape(1) for array in (gain, offset))
+    rows = builder.op("InstanceNormalization", builder.reshape(x, [-1, 1, length]), *weights, epsilon=epsilon)
+    target = reshape_target(None, sizes)
+    context.replace(
+        result, builder.reshape(rows, target) if target else builder.op("Reshape", rows, builder.op("Shape", x))
+    )
+    return context.did("spelt-out norms made InstanceNormalization")
 
 
 def _has_layer_normalization(context: Context) -> bool:
     return min(context.opset, context.options.opset or context.opset) >= _LAYER_NORMALIZATION_SINCE
+
+
+@rule("Reshape")
+def unfold_row_normalization(context: Context, node: ir.Node) -> bool:
+    """Keras's LayerNormalization makes each row a channel, for a BatchNormalization. Spelt out, it has no layout."""
+    norm = producer(node.inputs[0], "BatchNormalization")
+    rows = None if norm is None or len(norm.outputs) > 1 else producer(norm.inputs[0], "Reshape")
+    if norm is None or rows is None or not sole_consumer(node.inputs[0]) or attribute(norm, "training_mode"):
+        return False
+    x, flat, sizes = rows.inputs[0], dims(rows.outputs[0]) or (), dims(node.outputs[0])
+    if x is None or x.dtype != ir.DataType.FLOAT or not sizes or dims(x) != sizes:
+        return False
+    if (*flat[:1], *flat[2:]) != (1, sizes[-1], 1) or not _standardizes(norm, sizes[-1]):
+        return False
+    builder = Builder(context, node)
+    context.replace(node.outputs[0], standardized(builder, x, [-1], attribute(norm, "epsilon", 1e-5)))
+    return context.did("BatchNormalizations of rows spelt as plain norms")
+
+
+def _standardizes(norm: ir.Node, count: int | str) -> bool:
+    """Whether its statistics are those of its own input, `count` elements each, and it neither scales nor shifts."""
+    x, gain, offset, mean, variance = norm.inputs
+    gain, offset = (fill.inputs[0] if (fill := producer(value, "Expand")) else value for value in (gain, offset))
+    squeeze, divide = producer(mean, "Reshape", "Squeeze"), producer(variance, "Div")
+    total = divide and producer(divide.inputs[0], "ReduceSumSquare")
+    centre = total and producer(total.inputs[0], "Sub")
+    if not (squeeze and divide and total and centre) or tuple(centre.inputs) != (x, squeeze.inputs[0]):
+        return False
+    numbers = _number(gain), _number(offset), _number(divide.inputs[1])
+    summed = argument(total, "axes", 1)
+    return numbers == (1, 0, count) and _mean(squeeze.inputs[0]) == (x, (0, 2, 3)) and summed == [0, 2, 3]
+
+
+def standardized(builder: Builder, x: ir.Value, axes: list[int], epsilon: float) -> ir.Value:
+    """(x - mean) / sqrt(variance + epsilon), in float32."""
+    centred = builder.op("Sub", x, builder.reduce("ReduceMean", x, axes))
+    variance = builder.reduce("ReduceMean", builder.op("Mul", centred, centred), axes)
+    return builder.op("Div", centred, builder.op("Sqrt", builder.op("Add", variance, np.float32(epsilon))))

@@ -1,14 +1,16 @@
 """Chains of Transposes and of Reshapes, each made as short as it can be."""
 
+import numpy as np
 import onnx_ir as ir
 
 from leanpix.graph.builder import Builder, integers
 from leanpix.graph.context import Context
 from leanpix.graph.rules import rule
-from leanpix.graph.symbols import reshape_target
-from leanpix.graph.values import attribute, constant, dims, producer, rank, sole_consumer
+from leanpix.graph.symbols import product, reshape_target
+from leanpix.graph.values import attribute, attributes, constant, dims, operand, producer, rank, sole_consumer
 
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_PIXEL_SHUFFLES: dict[tuple[int, ...] | None, str] = {(0, 1, 4, 2, 5, 3): "CRD", (0, 3, 4, 1, 5, 2): "DCR"}
 
 
 def permutation(transpose: ir.Node) -> tuple[int, ...] | None:
@@ -56,6 +58,36 @@ def reshape_instead_of_transpose(context: Context, node: ir.Node) -> bool:
     return context.did("Transposes of size-1 axes made Reshapes")
 
 
+@rule("Reshape")
+def join_pixel_shuffle(context: Context, node: ir.Node) -> bool:
+    """Reshape(T(Reshape(x))) -> DepthToSpace(x), where it is one spelt out."""
+    transpose = producer(node.inputs[0], "Transpose")
+    split = transpose and producer(transpose.inputs[0], "Reshape")
+    if not transpose or not split or not sole_consumer(node.inputs[0]) or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return False
+    mode, blocks = _PIXEL_SHUFFLES.get(permutation(transpose)), dims(transpose.outputs[0])
+    if mode is None or blocks is None or context.options.target or "DepthToSpace" in context.options.avoid:
+        return False
+    batch, channels, height, block, width, other = blocks
+    if not isinstance(block, int) or block != other:
+        return False
+    old = batch, product((channels, block, block)), height, width
+    new = batch, channels, product((height, block)), product((width, block))
+    if (dims(split.inputs[0]), dims(node.outputs[0])) != (old, new):
+        return False
+    x, builder = split.inputs[0], Builder(context, node)
+    if mode == "CRD" and context.opset < 11 and channels != 1:
+        # Only the other order exists, so the channels are picked in that order. The pick folds into the Conv.
+        conv = producer(x, "Conv")
+        foldable = conv and attribute(conv, "group", 1) == 1 and constant(conv.inputs[1]) is not None
+        if not foldable or not sole_consumer(x) or not isinstance(channels, int):
+            return False
+        x = builder.op("Gather", x, integers(np.arange(channels * block**2).reshape(channels, -1).T.ravel()), axis=1)
+    named = mode if context.opset >= 11 else None
+    context.replace(node.outputs[0], builder.op("DepthToSpace", x, blocksize=block, mode=named))
+    return context.did("spelt-out pixel shuffles made DepthToSpace")
+
+
 @rule("Gemm")
 def transpose_inside_gemm(context: Context, node: ir.Node) -> bool:
     """Gemm(T(a), b) -> Gemm(a, b) with transA flipped, and likewise for b."""
@@ -66,6 +98,34 @@ def transpose_inside_gemm(context: Context, node: ir.Node) -> bool:
             context.set_input(node, index, inner.inputs[0])
             return context.did("Transposes folded into Gemm")
     return False
+
+
+@rule("MatMul")
+def transpose_inside_matmul(context: Context, node: ir.Node) -> bool:
+    """A product of two float matrices of which one is transposed becomes a Gemm, which can take the Transpose in."""
+    options = context.options
+    if context.opset < 11 or options.target or "Gemm" in options.avoid or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return False
+    makers = [maker for value in node.inputs if (maker := producer(value, "Transpose"))]
+    if any(rank(value) != 2 for value in node.inputs) or not any(permutation(maker) == (1, 0) for maker in makers):
+        return False
+    context.replace(node.outputs[0], Builder(context, node).op("Gemm", *node.inputs))
+    return True
+
+
+@rule("Transpose")
+def transpose_gemm_itself(context: Context, node: ir.Node) -> bool:
+    """T(a b + c) -> T(b) T(a) + T(c), in one Gemm. Weights stay on the right, where runtimes pack them."""
+    gemm = producer(node.inputs[0], "Gemm")
+    if gemm is None or permutation(node) != (1, 0) or not sole_consumer(node.inputs[0]) or context.options.target:
+        return False
+    a, b, addend = *gemm.inputs[:2], constant(operand(gemm, 2))
+    if constant(b) is not None or (addend is None and operand(gemm, 2) is not None):
+        return False
+    flags = {"transA": 1 - attribute(gemm, "transB", 0), "transB": 1 - attribute(gemm, "transA", 0)}
+    turned = None if addend is None else np.atleast_2d(addend).T
+    context.replace(node.outputs[0], Builder(context, node).op("Gemm", b, a, turned, **attributes(gemm) | flags))
+    return context.did("Transposes folded into Gemm")
 
 
 @rule("Reshape")
@@ -118,3 +178,28 @@ def multiply_without_flattening(context: Context, node: ir.Node) -> bool:
     result = builder.op("MatMul", flatten.inputs[0], product.inputs[1])
     context.replace(node.outputs[0], result if wide == new or target is None else builder.reshape(result, target))
     return context.did("Reshapes around MatMul removed")
+
+
+@rule("Split")
+def reshape_before_split(context: Context, node: ir.Node) -> bool:
+    """Where all parts of the last axis are given the same leading axes, the whole is given them instead."""
+    old = dims(node.inputs[0])
+    if not old or attribute(node, "axis", 0) % len(old) != len(old) - 1 or context.options.target:
+        return False
+    readers = [reader for part in node.outputs if (reader := sole_consumer(part, "Reshape"))]
+    shapes = [dims(reader.outputs[0]) or () for reader in readers]
+    if len(readers) < len(node.outputs) or len({shape[:-1] for shape in shapes}) > 1:
+        return False
+    if any(shape[-1:] != (dims(part) or "?")[-1:] for shape, part in zip(shapes, node.outputs, strict=True)):
+        return False
+    if (target := reshape_target(old, (*shapes[0][:-1], old[-1]))) is None:
+        return False
+    builder = Builder(context, node)
+    whole, settings = (
+        builder.op("Reshape", node.inputs[0], integers(target)),
+        attributes(node) | {"axis": len(target) - 1},
+    )
+    parts = builder.node("Split", whole, *node.inputs[1:], outputs=len(readers), **settings).outputs
+    for reader, part in zip(readers, parts, strict=True):
+        context.replace(reader.outputs[0], part)
+    return context.did("Reshapes merged", len(readers) - 1)

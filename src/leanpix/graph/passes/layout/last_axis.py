@@ -1,4 +1,4 @@
-"""Operators made for the last axes: Softmax, LayerNormalization and MatMul.
+"""Operators made for one place of an axis: Softmax, LayerNormalization and MatMul the last, BatchNormalization 1.
 
 Elsewhere each is spelt another way, which takes longer. The cut weighs that against the Transposes that it saves.
 """
@@ -10,8 +10,10 @@ import onnx_ir as ir
 
 from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
+from leanpix.graph.passes.arithmetic.affine import read_affine
 from leanpix.graph.passes.layout.movers import Framed, Mover, Perm
 from leanpix.graph.passes.layout.operators import Handler, again, whole
+from leanpix.graph.passes.norms import standardized
 from leanpix.graph.summary import nominal_bytes
 from leanpix.graph.values import attribute, constant, numpy_type, rank
 
@@ -19,6 +21,7 @@ from leanpix.graph.values import attribute, constant, numpy_type, rank
 _SOFTMAX_ELSEWHERE = 1.5
 _SPELT_OUT_NORM = 4
 _DENSE_ELSEWHERE = 0.5
+_SCALING_ELSEWHERE = 1
 
 
 def _ends_with(order: Perm, axes: Sequence[int]) -> bool:
@@ -72,11 +75,7 @@ def _layer_norm(context: Context, node: ir.Node, count: int) -> Mover | None:
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         if stays_last(order):
             return again(builder, node, inputs)
-        moved = sorted(map(order.index, axes))
-        centred = builder.op("Sub", inputs[0], builder.reduce("ReduceMean", inputs[0], moved))
-        variance = builder.reduce("ReduceMean", builder.op("Mul", centred, centred), moved)
-        deviation = builder.op("Sqrt", builder.op("Add", variance, np.array(attribute(node, "epsilon", 1e-5), dtype)))
-        result = builder.op("Div", centred, deviation)
+        result = standardized(builder, inputs[0], sorted(map(order.index, axes)), attribute(node, "epsilon", 1e-5))
         for op_type, array in zip(("Mul", "Add"), weights, strict=False):
             assert array is not None
             result = builder.op(
@@ -95,7 +94,26 @@ def _layer_norm(context: Context, node: ir.Node, count: int) -> Mover | None:
     )
 
 
+def _batch_norm(context: Context, node: ir.Node, count: int) -> Mover | None:
+    """Away from channels-first it is a Mul and an Add."""
+    if numpy_type(node.inputs[0]) != np.float32 or not _may_respell(context, "Mul", "Add") or not read_affine(node):
+        return None
+
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        found = read_affine(node)
+        if order[1] == 1 or found is None:
+            return again(builder, node, inputs)
+        shape = [-1 if axis == 1 else 1 for axis in order]
+        scale, shift = (part.astype(np.float32).reshape(shape) for part in (found[1].scale, found[1].shift))
+        return [builder.op("Add", builder.op("Mul", inputs[0], scale), shift)]
+
+    size = nominal_bytes(node.outputs[0])
+    return Framed(node, count, whole(node, count), write, slowness=lambda o: _SCALING_ELSEWHERE * size * (o[1] != 1))
+
+
 def _matmul(context: Context, node: ir.Node, count: int) -> Mover | None:
+    if count == 2 and constant(node.inputs[0]) is not None and (axes := rank(node.inputs[1]) or 0) > 2:
+        return _dense_from_the_left(node, axes)
     if count >= 2 and rank(node.inputs[1]) == 2 and (count > 2 or constant(node.inputs[1]) is not None):
         return _dense(context, node, count)
     if count < 2 or rank(node.inputs[1]) != count:
@@ -110,21 +128,31 @@ def _matmul(context: Context, node: ir.Node, count: int) -> Mover | None:
     )
 
 
+def _dense_from_the_left(node: ir.Node, count: int) -> Mover:
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        """T(W x) = T(x) T(W)."""
+        swapped = order[-1] != count - 1
+        return again(builder, node, [inputs[1], builder.transpose(inputs[0], (1, 0))] if swapped else inputs)
+
+    return Framed(node, count, whole(node, count, (1,)), write, lambda order: _ends_with(order, (count - 2, count - 1)))
+
+
 def _dense(context: Context, node: ir.Node, count: int) -> Mover:
     """x W works on the last axis, T(W) x on the one before, and a 1x1 Conv on the channels of a picture."""
-    matrix = constant(node.inputs[1])
+    fixed = constant(node.inputs[1]) is not None
     convolves = count == 4 and numpy_type(node.inputs[0]) == np.float32 and _may_respell(context, "Conv")
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         if order[-1] == count - 1:
             return again(builder, node, inputs)
+        matrix = constant(inputs[1])  # as it is now: a Flatten that moved has reordered it
         assert matrix is not None
         if order[-2] == count - 1:
             return [builder.op("MatMul", matrix.T, inputs[0])]
         return [builder.op("Conv", inputs[0], matrix.T[:, :, None, None], kernel_shape=[1, 1])]
 
     def allows(order: Perm) -> bool:
-        if order[-1] == count - 1 or matrix is None:
+        if order[-1] == count - 1 or not fixed:
             return order[-1] == count - 1
         return (order[-2] == count - 1 and not context.options.target) or (convolves and order[:2] == (0, 3))
 
@@ -135,6 +163,7 @@ def _dense(context: Context, node: ir.Node, count: int) -> Mover:
 
 
 HANDLERS: dict[str, Handler] = {
+    "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,
     "MatMul": _matmul,

@@ -12,6 +12,7 @@ from itertools import count
 import onnx_ir as ir
 
 from leanpix.graph.context import Context
+from leanpix.graph.contrib import is_quantized, operand_places
 from leanpix.graph.passes.layout import last_axis, operators, regrouping
 from leanpix.graph.passes.layout.movers import Mover, Perm, Port, compose, identity, invert
 from leanpix.graph.passes.reshapes import permutation
@@ -73,10 +74,11 @@ class Nets:
     def mover(self, node: ir.Node) -> Mover | None:
         """The mover for `node`, if it can move."""
         if node not in self._movers:
-            handler = None if node.domain or node.meta.get("keep") else _HANDLERS.get(node.op_type)
-            axes = rank(operand(node, 0))
+            barred = node.meta.get("keep") or (node.domain and not is_quantized(node))
+            handler = None if barred else _HANDLERS.get(node.op_type)
+            axes = rank(operand(node, next(iter(operand_places(node)), 0)))
             known = axes is not None and all(value.shape is not None for value in node.outputs)
-            ready = handler and known and node.graph is self._graph and (axes or node.op_type in operators.BROADCASTING)
+            ready = handler and known and node.graph is self._graph and (axes or handler is _HANDLERS["Add"])
             self._movers[node] = handler(self._context, node, axes or 0) if handler and ready else None
             if (mover := self._movers[node]) and any(rank(mover.value(port)) is None for port in mover.ports):
                 self._movers[node] = None
@@ -126,7 +128,7 @@ class Nets:
             for node, place in value.uses():
                 if is_op(node, "Transpose") and (perm := self._sees_through(node)):
                     copies.append((node.outputs[0], compose(layout, perm)))
-                elif not is_op(node, "Shape"):
+                elif not is_op(node, "Shape", "Size"):
                     self._attach(net, node, Port(False, place), layout)
         return net
 

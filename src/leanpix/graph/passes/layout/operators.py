@@ -3,6 +3,7 @@
 In each `write`, `order` is the new order of the node's axes: old axis a has become axis `order.index(a)`.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,8 +12,11 @@ import onnx_ir as ir
 
 from leanpix.graph.builder import Builder, integers
 from leanpix.graph.context import Context
+from leanpix.graph.contrib import operand_places
+from leanpix.graph.options import TO_NHWC
 from leanpix.graph.passes.layout.movers import Framed, Mover, Perm, Port, identity
-from leanpix.graph.values import argument, attribute, attributes, constant, dims, operand, rank
+from leanpix.graph.summary import nominal_bytes
+from leanpix.graph.values import NOMINAL_SIZE, argument, attribute, attributes, constant, dims, rank, scales_place
 
 Handler = Callable[[Context, ir.Node, int], Mover | None]
 """Takes the rank of the node's first input too."""
@@ -29,12 +33,20 @@ BROADCASTING = (
     *("Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater", "GreaterOrEqual"),
     *("Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor"),
 )
+_MANY_ALONG = ("Concat", "GatherElements", "QLinearConcat", "ScatterElements")
+"""They work along one axis of all their operands."""
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+# What is lost in a worse layout, in Transposes of the same tensor.
+_UNFUSED_MEAN = 0.75
+_RESIZE_CHANNELS_LAST = 4
+# Copying in runs of this many elements costs as much again as the copy.
+_SHORT_RUN = 16
 
 
 def again(builder: Builder, node: ir.Node, inputs: Sequence, **changes: Any) -> Sequence[ir.Value]:
     """A copy of `node` on other inputs, with some attributes changed."""
-    return builder.node(node.op_type, *inputs, outputs=len(node.outputs), **attributes(node) | changes).outputs
+    settings = attributes(node) | changes
+    return builder.node(node.op_type, *inputs, outputs=len(node.outputs), domain=node.domain, **settings).outputs
 
 
 def whole(node: ir.Node, count: int, inputs: Iterable[int] = (0,)) -> dict[Port, Perm]:
@@ -61,8 +73,21 @@ def _picked(builder: Builder, values: ir.Value, places: Sequence[int]) -> ir.Val
     return array[list(places)] if array.size else values
 
 
+def _cutting(node: ir.Node, axes: Sequence[int]) -> Callable[[Perm], float]:
+    """Parts are copied run by run, so cutting an inner axis takes longer than cutting an outer one."""
+    sizes = [size if isinstance(size, int) else NOMINAL_SIZE for size in dims(node.outputs[0]) or ()]
+    total = sum(map(nominal_bytes, node.outputs))
+
+    def slowness(order: Perm) -> float:
+        run = math.prod(sizes[axis] for axis in order[max(_moved(order, axes), default=0) :])
+        return total * min(1, _SHORT_RUN / max(run, 1))
+
+    return slowness
+
+
 def _unary(context: Context, node: ir.Node, count: int) -> Mover:
-    return Framed(node, count, whole(node, count), lambda builder, inputs, order: again(builder, node, inputs))
+    ports = dict.fromkeys((FIRST, RESULT), identity(count))
+    return Framed(node, count, ports, lambda builder, inputs, order: again(builder, node, inputs))
 
 
 def _broadcasting(context: Context, node: ir.Node, _: int) -> Mover | None:
@@ -104,12 +129,13 @@ def _along(default: int) -> Handler:
 
     def handler(context: Context, node: ir.Node, count: int) -> Mover:
         axis = attribute(node, "axis", default) % count
-        inputs = range(len(node.inputs)) if node.op_type in ("Concat", "GatherElements") else (0,)
+        inputs = operand_places(node) if node.op_type in _MANY_ALONG else (0,)
 
         def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
             return again(builder, node, inputs, axis=order.index(axis))
 
-        return Framed(node, count, whole(node, count, inputs), write)
+        slowness = _cutting(node, [axis]) if node.op_type == "Split" else lambda order: 0
+        return Framed(node, count, whole(node, count, inputs), write, slowness=slowness)
 
     return handler
 
@@ -148,9 +174,11 @@ def _reduction(context: Context, node: ir.Node, count: int) -> Mover | None:
             return again(builder, node, inputs, axis=_moved(order, axes)[0])
         return [builder.reduce(node.op_type, inputs[0], sorted(_moved(order, axes)), keep)]
 
-    return Framed(
-        node, count, {FIRST: identity(count), RESULT: identity(count) if keep else without(count, axes)}, write
-    )
+    # Runtimes fuse a spelt-out norm of the last axis, and no other.
+    fusable = node.op_type == "ReduceMean" and keep and _moved(identity(count), axes) == [count - 1]
+    loss = _UNFUSED_MEAN * nominal_bytes(node.inputs[0]) if fusable and not context.options.target else 0
+    ports = {FIRST: identity(count), RESULT: identity(count) if keep else without(count, axes)}
+    return Framed(node, count, ports, write, slowness=lambda order: loss * (order[-1] != count - 1))
 
 
 def _global_pool(context: Context, node: ir.Node, count: int) -> Mover | None:
@@ -193,7 +221,7 @@ def _slice(context: Context, node: ir.Node, count: int) -> Mover | None:
         kind = inputs[1].dtype.numpy()
         return again(builder, node, [*inputs[:3], np.array(_moved(order, axes), kind), *inputs[4:]])
 
-    return Framed(node, count, whole(node, count), write)
+    return Framed(node, count, whole(node, count), write, slowness=_cutting(node, axes))
 
 
 def _pad(context: Context, node: ir.Node, count: int) -> Mover | None:
@@ -212,20 +240,27 @@ def _pad(context: Context, node: ir.Node, count: int) -> Mover | None:
     return Framed(node, count, whole(node, count), write)
 
 
-def _repeat(context: Context, node: ir.Node, count: int) -> Mover | None:
-    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
-        return again(builder, node, [inputs[0], _picked(builder, inputs[1], order)])
+def _repeat(context: Context, node: ir.Node, _: int) -> Mover | None:
+    """The last input has a number for each axis. Expand alone may have fewer, or a tensor with fewer axes."""
+    count, numbers, sizes = rank(node.outputs[0]) or 0, constant(node.inputs[-1]), dims(node.inputs[0]) or ()
+    ports = {RESULT: identity(count)} | ({FIRST: identity(count)[-len(sizes) :]} if len(node.inputs) > 1 else {})
 
-    return Framed(node, count, whole(node, count), write) if dims(operand(node, 1)) == (count,) else None
+    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
+        tensors = [line_up(builder, value, ports[FIRST], order) for value in inputs[:-1]]
+        if numbers is None:
+            return again(builder, node, [*tensors, _picked(builder, inputs[-1], order)])
+        return again(builder, node, [*tensors, integers([*[1] * (count - numbers.size), *numbers])[list(order)]])
+
+    return Framed(node, count, ports, write) if numbers is not None or dims(node.inputs[-1]) == (count,) else None
 
 
 def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
-    """Runtimes resize the last axes well and others slowly or not at all, so it only ever moves towards that."""
+    """Runtimes resize the last axes well and others slowly or not at all, so by default it moves only towards that."""
     old, new = dims(node.inputs[0]), dims(node.outputs[0])
     if old is None or new is None or attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
         return None  # onnxruntime extrapolates outside a crop differently in each layout
     listed = attribute(node, "axes")
-    place = 1 if len(node.inputs) <= 2 else 2
+    place = scales_place(node)
     scales = dict(zip(listed or range(count), argument(node, "scales", place) or (), strict=False))
     resized = {axis % count for axis, scale in scales.items() if scale != 1}
     # With sizes worked out at run time, the batch and the few channels of a picture are taken to stay as they are.
@@ -233,8 +268,18 @@ def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
     if len(resized) > 2 and not scales and count == 4 and isinstance(old[0], str):
         resized.discard(0)
 
-    def allows(order: Perm) -> bool:
+    def is_fast(order: Perm) -> bool:
         return order[0] == 0 and resized <= set(order[max(2, count - 3) :]) and list(order[2:]) == sorted(order[2:])
+
+    options, size = context.options, nominal_bytes(node.outputs[0])
+    plain = attribute(node, "mode") != "cubic" and not attribute(node, "antialias") and resized <= {2, 3}
+    may_be_last = plain and "Transpose" in options.avoid and "Resize" not in options.avoid and not options.target
+
+    def allows(order: Perm) -> bool:
+        return is_fast(order) or (may_be_last and order == TO_NHWC)
+
+    def slowness(order: Perm) -> float:
+        return _RESIZE_CHANNELS_LAST * size * (may_be_last and order == TO_NHWC)
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         if listed:
@@ -246,23 +291,24 @@ def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
                 inputs[index] = _picked(builder, value, order)
         return again(builder, node, inputs)
 
-    return Framed(node, count, whole(node, count), write, allows)
+    return Framed(node, count, whole(node, count), write, allows, slowness)
 
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(UNARY, _unary),
-    **dict.fromkeys(BROADCASTING, _broadcasting),
+    **dict.fromkeys((*UNARY, "DynamicQuantizeLinear", "QLinearLeakyRelu", "QLinearSigmoid"), _unary),
+    **dict.fromkeys((*BROADCASTING, "QLinearAdd", "QLinearMul"), _broadcasting),
     **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS), _reduction),
     **dict.fromkeys(("ArgMax", "ArgMin"), _reduction),
-    **dict.fromkeys(("Concat", "GatherElements", "Split"), _along(0)),
+    **dict.fromkeys((*_MANY_ALONG, "Split"), _along(0)),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _quantizing),
-    **dict.fromkeys(("Expand", "Tile"), _repeat),
+    **dict.fromkeys(("ConstantOfShape", "Expand", "Tile"), _repeat),
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("LpNormalization", "TopK"), _along(-1)),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("Squeeze", "Unsqueeze"), _squeeze),
     "CumSum": _cumulative,
     "Gather": _gather,
+    "Hardmax": lambda context, node, count: _along(-1)(context, node, count) if context.opset >= 13 else None,
     "Pad": _pad,
     "Slice": _slice,
 }

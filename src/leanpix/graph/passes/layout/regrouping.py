@@ -1,17 +1,16 @@
 """Reshapes as movers. A Reshape turns runs of axes into other runs; whole runs can change places."""
 
-import math
 from collections.abc import Hashable, Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from leanpix.graph.builder import Builder, integers
 from leanpix.graph.context import Context
+from leanpix.graph.passes.layout import dense
 from leanpix.graph.passes.layout.movers import Mover, Perm, Port, identity
 from leanpix.graph.passes.layout.operators import FIRST, RESULT, Handler
 from leanpix.graph.symbols import product, quotient, reshape_target
-from leanpix.graph.values import Dim, attribute, constant, dims, is_op
+from leanpix.graph.values import Dim, dims
 
 Runs = list[tuple[list[int], list[int]]]
 
@@ -98,24 +97,11 @@ class _IntoDense(Mover):
     def build(self, builder: Builder, inputs: list, state: Hashable) -> Sequence[ir.Value]:
         assert isinstance(state, tuple)
         sizes = [int(size) for size in self._old[self._start :]]
-        rows = np.arange(math.prod(sizes)).reshape(sizes).transpose([a - self._start for a in state[self._start :]])
-        for reader in self.node.outputs[0].consumers():
-            weights = constant(reader.inputs[1])
-            assert weights is not None
-            builder.context.set_input(reader, 1, weights.take(rows.ravel(), attribute(reader, "transB", 0)))
+        perm = [axis - self._start for axis in state[self._start :]]
+        dense.reorder(builder.context, dense.slots_after(self.node.outputs[0]) or (), sizes, perm)
         target = reshape_target(self._old[: self._start], dims(self.node.outputs[0]))
         assert target is not None
         return [builder.reshape(inputs[0], target)]
-
-
-def _feeds_only_dense_layers(value: ir.Value) -> bool:
-    return not value.is_graph_output() and all(
-        place == 0
-        and is_op(reader, "MatMul", "Gemm")
-        and not attribute(reader, "transA")
-        and np.ndim(constant(reader.inputs[1])) == 2  # type: ignore[arg-type]
-        for reader, place in value.uses()
-    )
 
 
 def _reshape(context: Context, node: ir.Node, count: int) -> Mover | None:
@@ -124,7 +110,7 @@ def _reshape(context: Context, node: ir.Node, count: int) -> Mover | None:
         return None
     merged, last = runs[-1]
     flattens = len(merged) > 1 and last == [len(new) - 1] and isinstance(new[-1], int)
-    if flattens and _feeds_only_dense_layers(node.outputs[0]) and reshape_target(old[: merged[0]], new):
+    if flattens and dense.slots_after(node.outputs[0]) and reshape_target(old[: merged[0]], new):
         return _IntoDense(node, old, merged[0])
     return _Regrouping(node, old, new, runs)
 

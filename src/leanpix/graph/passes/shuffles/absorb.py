@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from leanpix.graph.context import Context
 from leanpix.graph.passes.layout.operators import BROADCASTING, UNARY
-from leanpix.graph.values import argument, attribute, constant, dims, is_op, operand, rank
+from leanpix.graph.values import argument, attribute, constant, dims, is_op, operand, rank, scales_place
 
 # These treat every channel alike and apart from the others, provided that the first two sizes stay as they are.
 _CHANNELWISE = (
@@ -135,7 +135,7 @@ def _spares_channels(node: ir.Node) -> bool:
         pads = argument(node, "pads", 1)
         return operand(node, 3) is None and bool(pads) and pads[1] == pads[count + 1] == 0
     if node.op_type in ("Resize", "Upsample"):
-        scales = argument(node, "scales", 1 if len(node.inputs) <= 2 else 2)
+        scales = argument(node, "scales", scales_place(node))
         plain = not attribute(node, "coordinate_transformation_mode", "").startswith("tf_")
         return plain and scales is not None and (len(scales) != count or scales[1] == 1)
     axes = argument(node, "axes", 1) if node.op_type in ("ReduceMax", "ReduceMean", "ReduceSum") else None
