@@ -55,9 +55,9 @@ def draw_motivation(dense_run: Path, path: Path) -> str:
     left, middle, right = figure.subplots(1, 3)
     for axes, image, title, most in (
         (left, error, "bicubic's error, grey levels", 20),
-        (middle, zeros.mean(axis=0), "share of channels that are zero", 1),
+        (middle, zeros.mean(axis=0), "share of channels that are zero", None),
     ):
-        figure.colorbar(axes.imshow(image, cmap="magma", vmin=0, vmax=most), shrink=0.8)
+        figure.colorbar(axes.imshow(image, cmap="magma", vmax=most), shrink=0.8)
         axes.set(title=title, xticks=[], yticks=[])
     for number, shares in enumerate(zeros.mean(axis=(1, 2)).reshape(len(layers), -1), 1):
         right.plot(np.sort(shares), label=f"module {number}")

@@ -1,5 +1,6 @@
 """Where a run computes: its device, its precision, and its place among the processes that torchrun started."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ class Hardware:
     def wrap(self, module: nn.Module) -> nn.Module:
         """`module` as it should be called: compiled if wanted, and averaging gradients between processes."""
         if self.processes > 1:
+            # For 1x1 kernels it complains of strides along axes of length 1, which change nothing.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             module = nn.parallel.DistributedDataParallel(module)
         if self.compiled:
             torch.compiler.reset()  # earlier runs' graphs would count against the limit on recompiling
