@@ -78,6 +78,6 @@ def _list(findings: "list[Finding]") -> None:
         )
         say("")
         say(f"{subject} {OUTCOMES[Severity[outcome]]}: {why}.")
-        for node in filter(None, nodes):
+        for node in filter(None, dict.fromkeys(nodes)):
             say(f"  {node}")
         say("  -> optimize cures this." if curable else "  -> optimize cannot cure this.")

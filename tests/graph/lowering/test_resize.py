@@ -170,3 +170,12 @@ def test_integers_are_repeated_but_never_blended():
 def test_half_precision():
     model = resize([1, 2, 4, 4], [1, 1, 2, 2], kind="float16", mode="cubic")
     assert "Resize" not in ops(optimized(model, 2e-3, avoid=["Resize"]).model)
+
+
+def test_a_resize_that_ends_a_branch():
+    text = """(float[1,2,4,4] x) => (float[1,2,8,8] y) {
+        total = ReduceSum<keepdims=0>(x)  above = Greater(total, zero)
+        y = If(above) <then_branch = a () => (float[1,2,8,8] p) { p = Resize<mode="linear">(x, "", twice) },
+                       else_branch = b () => (float[1,2,8,8] q) { q = Resize(x, "", twice) }> }"""
+    result = optimized(parse(text, zero=np.float32(0), twice=floats(1, 1, 2, 2)), avoid=["Resize"])
+    assert result.report.after.resizes == 0

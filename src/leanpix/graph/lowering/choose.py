@@ -19,14 +19,18 @@ from leanpix.graph.lowering.objections import Objection, Severity, worst
 from leanpix.graph.lowering.resampling import RESIZES
 from leanpix.graph.passes.arithmetic.trial import Trial
 from leanpix.graph.rules import ANY
+from leanpix.graph.saving import weight_bytes
 from leanpix.graph.summary import multiply_adds
 from leanpix.graph.values import attribute, constant, dims, is_used, nominal_elements, operand, producer
 
 _DEEPEST = 4
 _MOST_TRIALS = 300
 """For one node. Beyond this, no further kind of part is searched."""
-_HEAVY_BYTES = 1 << 19
-"""New constants beyond this, for one node, are a last resort: they would swell the file."""
+# All lowerings together may add this much to the weights, unless the build would fail without more.
+_GROWTH_SHARE = 0.25
+_GROWTH_BYTES = 360_000
+_FEW_BYTES = 1 << 14
+"""What any one node may add, even when that room is used up."""
 _MULTIPLY_ADDS_PER_ELEMENT = 32
 """Roughly what an accelerator computes in the time that it moves one element."""
 _DEPTHWISE_WASTE = 8
@@ -66,8 +70,17 @@ def lower(context: Context, node: ir.Node, only: Collection[str] | None = None) 
         node.meta["not_lowered"] = str(reason)
         return context.left(node, str(reason))
     context.did(f"{node.op_type} lowered to {choice.form.description}")
-    search.replace(node, choice, ())
+    room = _room(context) + _constant_bytes([node])
+    context.model.meta["room to lower"] = room - _constant_bytes(search.replace(node, choice, ()))
     return True
+
+
+def _room(context: Context) -> float:
+    """How many bytes of constants lowerings may still add."""
+    meta = context.model.meta
+    if "room to lower" not in meta:
+        meta["room to lower"] = weight_bytes(context.model) * _GROWTH_SHARE + _GROWTH_BYTES
+    return meta["room to lower"]
 
 
 @dataclass
@@ -138,8 +151,10 @@ class _Search:
                 need(not _blends(node), "it is quantized, and a sum in another order would round halves the other way")
             # Of two routes to the same nodes, the more direct wins, and names the rewrite.
             cost = sum(map(_cost, parts)) + sum(part not in made for part in parts)
-            heavy = _constant_bytes(parts) - 2 * _constant_bytes([node]) > _HEAVY_BYTES
-            return worst(objection_to(context, part) for part in parts), heavy, cost
+            found = worst(objection_to(context, part) for part in parts)
+            heavy = _constant_bytes(parts) - _constant_bytes([node]) > max(_room(context), _FEW_BYTES)
+            need(not heavy or to_beat == Severity.fails, "its new constants would swell the file")
+            return found, heavy, cost
 
     def replace(self, node: ir.Node, choice: _Choice, within: tuple[Lowering, ...]) -> list[ir.Node]:
         """Apply a choice, and return the nodes that it adds."""

@@ -210,9 +210,9 @@ def affine_by_conv(builder: Builder, node: ir.Node) -> ir.Value:
     return convolve(builder, x, scale[:, None], shift if shift.any() else None, group=channels)
 
 
-@lowering("Add", "Sub", "Mul", "Div", "Max", "Min", into="the same on operands of one shape")
-def broadcast_written_out(builder: Builder, node: ir.Node) -> ir.Value:
-    """The smaller operand is expanded first."""
+@lowering("Add", "Sub", "Mul", "Div", "Max", "Min", into="the same on larger operands", variants=[(False,), (True,)])
+def broadcast_written_out(builder: Builder, node: ir.Node, plane: bool) -> ir.Value:
+    """The smaller operand is expanded first: to the whole shape or, if it is a constant, to one `plane`."""
     shape = known_shape(node.outputs[0])
     need(any(dims(x) != shape for x in node.inputs))
 
@@ -221,7 +221,8 @@ def broadcast_written_out(builder: Builder, node: ir.Node) -> ir.Value:
             return x
         if (fixed := constant(x)) is None:
             return builder.op("Expand", x, integers(shape))
-        need(np.prod(shape) <= 1 << 16, "its constant would be too large")
-        return np.broadcast_to(fixed, shape).copy()
+        wanted = np.broadcast_shapes(fixed.shape, (1, 1, *shape[2:])) if plane and len(shape) == 4 else shape
+        need(np.prod(wanted) <= 1 << 20, "its new constants would swell the file")
+        return np.broadcast_to(fixed, wanted).copy()
 
     return builder.op(node.op_type, *map(whole, _operands(node)))

@@ -102,7 +102,9 @@ def numbers_like(value: ir.Value, numbers: Any) -> np.ndarray:
     return np.asarray(numbers, numpy_type(value))
 
 
-def depthwise(builder: Builder, x: ir.Value, kernels: np.ndarray, op_type: str = "Conv", **settings: Any) -> ir.Value:
+def depthwise(
+    builder: Builder, x: ir.Value, kernels: np.ndarray, op_type: str = "Conv", /, **settings: Any
+) -> ir.Value:
     """Filter every channel of `x` with each of `kernels` [count, height, width]."""
     channels = image_channels(x)
     weights = numbers_like(x, np.tile(kernels[:, None], (channels, 1, 1, 1)))

@@ -225,17 +225,17 @@ def _split_symbol(size: Dim) -> tuple[int, str]:
 
 @functools.lru_cache(maxsize=512)
 def _periodic(stretch: Stretch, border: Border) -> Periodic | None:
-    if stretch.factor is None:
+    if (factor := stretch.factor) is None:
         return None
     if stretch.may_shrink_to_a_point:  # the lowerings add that case
         stretch = replace(stretch, sampling=replace(stretch.sampling, coordinate_transformation_mode="half_pixel"))
-    guesses = [weights.periodic(stretch.sampling, stretch.factor)]
+    guesses = [weights.periodic(stretch.sampling, factor)]
     if stretch.size_in is None:
         trials = [stretch.at(size) for size in stretch.trial_sizes()]
     else:
         trials = [stretch]
         size_in, size_out = stretch.sizes
-        guesses.insert(0, weights.periodic(REPETITION, stretch.factor))
+        guesses.insert(0, weights.periodic(REPETITION, factor))
         if size_in > 1 and max(size_in - 1, size_out - 1) % max(min(size_in, size_out) - 1, 1) == 0:
             # Corners that are aligned, as from 17 to 65, have the period of 16 to 64
             from_corner = replace(stretch.sampling, coordinate_transformation_mode="asymmetric")

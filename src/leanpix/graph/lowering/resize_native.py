@@ -102,7 +102,7 @@ def repeat_and_blend(builder: Builder, node: ir.Node) -> ir.Value:
     need(not resize.repeats, "it only repeats pixels")
     need(not resize.extrapolation_value, "it crops")
     plans = [_shifts(stretch) for stretch in resize.image_axes()]
-    before, after = ([plan[side] for plan in plans] for side in (1, 2))
+    before, after = [plan[1] for plan in plans], [plan[2] for plan in plans]
     y = builder.pad(resize.x, [0, 0, *before, 0, 0, *after]) if any(before + after) else resize.x
     if any(factor > 1 for factor, *_ in plans):
         y = write_resize(builder, y, REPETITION, scales=[1.0, 1.0, *(float(factor) for factor, *_ in plans)])

@@ -113,7 +113,7 @@ def _axis_by_axis(builder: Builder, node: ir.Node, apply: Callable[[ir.Value, St
         y = apply(y, stretch)
         if resize.extrapolation_value and stretch.size_in is not None and (outside := ~stretch.taps[1].any(1)).any():
             need(np.isfinite(resize.extrapolation_value), "its extrapolation_value is not a finite number")
-            fill = along(stretch.axis, resize.rank, outside * resize.extrapolation_value)
+            fill = along(stretch.axis, resize.rank, np.where(outside, resize.extrapolation_value, 0))
             y = builder.op("Add", y, numbers_like(y, fill))
     return y
 

@@ -29,7 +29,7 @@ class Finding:
     node: str | None
     operator: str | None
     outcome: str
-    """ "slow", "cpu" (falls back), "wrong" (runs, but gives other values) or "fails" (no build)."""
+    """One of "slow", "cpu" (falls back), "wrong" (runs, but gives other values) or "fails" (no build)."""
     why: str
     source: str
     curable: bool = False
@@ -90,12 +90,12 @@ def check(
     try:
         pipeline.rewrite(Runner(context), chip)
     except (LeanpixError, PassFailed) as error:
-        findings = [*whole, *found.values()]
+        findings = [*whole, *found]
         return Placement(source.name, chip.name, chip.checked, findings, findings, [*notes, f"optimize: {error}"])
     remaining, left = _about_the_model(context, chip), _about_nodes(context, chip)
-    stuck = {finding.why for finding in remaining} | {node.meta.get("stem") or label(node) for node in left}
-    findings = [replace(entry, curable=(entry.node or entry.why) not in stuck) for entry in (*whole, *found.values())]
-    return Placement(source.name, chip.name, chip.checked, findings, [*remaining, *left.values()], notes)
+    stuck = {finding.why for finding in remaining} | {finding.node for finding in left}
+    findings = [replace(entry, curable=(entry.node or entry.why) not in stuck) for entry in (*whole, *found)]
+    return Placement(source.name, chip.name, chip.checked, findings, [*remaining, *left], notes)
 
 
 def _about_the_model(context: Context, target: Target) -> list[Finding]:
@@ -105,9 +105,10 @@ def _about_the_model(context: Context, target: Target) -> list[Finding]:
     return [Finding(None, None, Severity.fails.name, why, target.model_source) for why in problems if why]
 
 
-def _about_nodes(context: Context, target: Target) -> dict[Any, Finding]:
-    return {
-        node: Finding(label(node), node.op_type, found.severity.name, found.why, found.source)
+def _about_nodes(context: Context, target: Target) -> list[Finding]:
+    """A node that a pass made goes by the name of the user's node that it came from."""
+    return [
+        Finding(node.meta.get("stem") or label(node), node.op_type, found.severity.name, found.why, found.source)
         for node in context.nodes()
         if (found := target.objection(context, node))
-    }
+    ]

@@ -60,6 +60,8 @@ def load(target: str | PathLike[str]) -> Target:
         limit = _limit(entry, sources)
         for name in limit.operators:
             limits[name].append(limit)
+    settings: Table = {key: value for key, value in model.items() if key != "source"}
+    settings |= {key: tuple(names) for key, names in table["lowerings"].items()}
     return Target(
         name=table.get("name", path.stem),
         description=table.get("description", ""),
@@ -69,8 +71,7 @@ def load(target: str | PathLike[str]) -> Target:
         avoid=frozenset(operators.get("avoid", ())),
         limits=dict(limits),
         model_source=_cited(model, sources),
-        **{key: value for key, value in model.items() if key != "source"},
-        **{key: tuple(names) for key, names in table["lowerings"].items()},
+        **settings,
     )
 
 
@@ -88,7 +89,8 @@ def _alternatives(entry: Table) -> list[Table]:
 
 
 def _cited(entry: Table, sources: Table) -> str:
-    return sources.get(entry.get("source"), entry.get("source", ""))
+    source: str = entry.get("source", "")
+    return sources.get(source, source)
 
 
 def _resolve(path: Path, extended_by: tuple[Path, ...]) -> Table:
@@ -206,5 +208,5 @@ def _attributes() -> dict[str, dict[str, bool]]:
     found: dict[str, dict[str, bool]] = defaultdict(dict)
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain:
-            found[schema.name] |= {name: "STRING" in spec.type.name for name, spec in schema.attributes.items()}
+            found[schema.name] |= {name: "STRING" in str(spec.type) for name, spec in schema.attributes.items()}
     return dict(found)
