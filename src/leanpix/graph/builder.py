@@ -40,7 +40,8 @@ class Builder:
         while values and values[-1] is None:
             values.pop()
         results = [ir.Value(name=context.fresh_name(f"{name}_out")) for _ in range(outputs)]
-        node = ir.node(op_type, values, attributes, outputs=results, name=name, domain=domain)
+        settings = {key: _typed(key, value) for key, value in attributes.items()}
+        node = ir.node(op_type, values, settings, outputs=results, name=name, domain=domain)
         node.meta["stem"] = self._stem
         if self._after:
             self._anchor.append(node)
@@ -119,6 +120,12 @@ class Builder:
         if self.opset < input_since:
             return self.op(op_type, x, axes=_plain(axes), **more)
         return self.op(op_type, x, integers(axes), **more)
+
+
+def _typed(name: str, value: Any) -> Any:
+    """onnx_ir is slow to tell the type of an attribute, and most are lists of whole numbers."""
+    whole = type(value) is list and value and all(type(item) is int for item in value)
+    return ir.AttrInt64s(name, value) if whole else value
 
 
 def _plain(numbers: Sequence[int]) -> list[int]:

@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import onnx
 import pytest
@@ -280,3 +282,12 @@ def test_the_cut_is_as_cheap_as_the_best_of_all_choices(terms):
         choices.pay_if_any(sorted(things), switches, price)
     best = min(cost({thing for thing in range(5) if bits >> thing & 1}) for bits in range(32))
     assert cost(set(choices.cheapest(range(5)))) == best
+
+
+def test_the_cut_is_the_cheapest_where_everything_is_linked():
+    generator = np.random.default_rng(0)
+    for _ in range(20):
+        terms = [
+            (pair, bool(generator.integers(2)), int(generator.integers(1, 99))) for pair in combinations(range(5), 2)
+        ]
+        test_the_cut_is_as_cheap_as_the_best_of_all_choices.hypothesis.inner_test(terms)
