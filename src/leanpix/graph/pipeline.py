@@ -4,7 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from leanpix.graph.passes import constants, duplicates, no_ops, norms, reshapes, slices
+from leanpix.graph.passes import constants, duplicates, no_ops, norms, products, reshapes, slices
 from leanpix.graph.passes.arithmetic import pipeline as arithmetic
 from leanpix.graph.passes.layout.choose import choose_layouts, choose_layouts_through_sums, explain_transposes
 from leanpix.graph.passes.layout.dense import transpose_into_dense
@@ -37,13 +37,13 @@ _SIMPLIFY = [
         no_ops.quantize_once,
         reshapes.merge_transposes,
         reshapes.join_pixel_shuffle,
-        reshapes.transpose_inside_gemm,
-        reshapes.transpose_inside_matmul,
-        reshapes.transpose_gemm_itself,
+        products.transpose_inside_gemm,
+        products.transpose_inside_matmul,
+        products.transpose_gemm_itself,
         transpose_into_dense,
         reshapes.make_shape_constant,
         reshapes.merge_reshapes,
-        reshapes.multiply_without_flattening,
+        products.multiply_without_flattening,
         reshapes.reshape_before_split,
         norms.unfold_row_normalization,
         slices.rejoin_slices,

@@ -56,7 +56,7 @@ class Shapes:
         if node.domain and contrib.is_quantized(node):
             self.infer(twin := contrib.in_floats(node))
             first = node.inputs[contrib.operand_places(node)[0]]
-            node.outputs[0].type, node.outputs[0].shape = first and first.type, twin.outputs[0].shape
+            node.outputs[0].type, node.outputs[0].shape = None if first is None else first.type, twin.outputs[0].shape
             return
         bodies = subgraphs(node)
         results = self._through_subgraphs(node, bodies) if bodies else self._standard(node)

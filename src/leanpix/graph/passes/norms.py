@@ -146,7 +146,7 @@ def join_normalization(context: Context, node: ir.Node) -> bool:
     centre, axes = centred
     x, found = centre.inputs[0], _result(node.outputs[0], centre)
     sizes = list(dims(x) or ())
-    if found is None or axes != tuple(range(axes[0], len(sizes))) or set(sizes[axes[0] :]) == {1}:
+    if x is None or found is None or axes != tuple(range(axes[0], len(sizes))) or set(sizes[axes[0] :]) == {1}:
         return False
     result, gain, offset = found
     forms = {

@@ -97,7 +97,7 @@ def reorder(context: Context, slots: Iterable[Slot], sizes: Sequence[int], perm:
         stored = producer(node.inputs[place], "DequantizeLinear")
         array = constant(node.inputs[place] if stored is None else stored.inputs[0])
         assert array is not None
-        weights = array.take(order, axis)
+        weights: np.ndarray | ir.Value = array.take(order, axis)
         if stored is not None:
             weights = Builder(context, stored).op(stored.op_type, weights, *stored.inputs[1:], **attributes(stored))
         context.set_input(node, place, weights)

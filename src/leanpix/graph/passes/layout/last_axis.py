@@ -12,7 +12,7 @@ from leanpix.graph.builder import Builder
 from leanpix.graph.context import Context
 from leanpix.graph.passes.arithmetic.affine import read_affine
 from leanpix.graph.passes.layout.movers import Framed, Mover, Perm
-from leanpix.graph.passes.layout.operators import Handler, again, whole
+from leanpix.graph.passes.layout.operators import Handler, again, moved, whole
 from leanpix.graph.passes.norms import standardized
 from leanpix.graph.summary import nominal_bytes
 from leanpix.graph.values import attribute, constant, numpy_type, rank
@@ -42,12 +42,12 @@ def _softmax(context: Context, node: ir.Node, count: int) -> Mover:
     size = nominal_bytes(node.outputs[0])
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
-        moved = sorted(map(order.index, axes))
+        places = sorted(moved(order, axes))
         if modern or _ends_with(order, axes):
-            return again(builder, node, inputs, axis=moved[0])
-        shifted = builder.op("Sub", inputs[0], builder.reduce("ReduceMax", inputs[0], moved))
+            return again(builder, node, inputs, axis=places[0])
+        shifted = builder.op("Sub", inputs[0], builder.reduce("ReduceMax", inputs[0], places))
         powers = builder.op("Exp", shifted)
-        total = builder.reduce("ReduceSum", powers, moved)
+        total = builder.reduce("ReduceSum", powers, places)
         if node.op_type == "Softmax":
             return [builder.op("Div", powers, total)]
         return [builder.op("Sub", shifted, builder.op("Log", total))]
@@ -75,7 +75,7 @@ def _layer_norm(context: Context, node: ir.Node, count: int) -> Mover | None:
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         if stays_last(order):
             return again(builder, node, inputs)
-        result = standardized(builder, inputs[0], sorted(map(order.index, axes)), attribute(node, "epsilon", 1e-5))
+        result = standardized(builder, inputs[0], sorted(moved(order, axes)), attribute(node, "epsilon", 1e-5))
         for op_type, array in zip(("Mul", "Add"), weights, strict=False):
             assert array is not None
             result = builder.op(

@@ -13,13 +13,13 @@ import onnx_ir as ir
 
 from leanpix.graph.context import Context
 from leanpix.graph.contrib import is_quantized, operand_places
-from leanpix.graph.passes.layout import last_axis, operators, regrouping
+from leanpix.graph.passes.layout import last_axis, operators, regrouping, resizing
 from leanpix.graph.passes.layout.movers import Mover, Perm, Port, compose, identity, invert
 from leanpix.graph.passes.reshapes import permutation
 from leanpix.graph.summary import nominal_bytes
 from leanpix.graph.values import dims, is_op, operand, producer, rank
 
-_HANDLERS = operators.HANDLERS | last_axis.HANDLERS | regrouping.HANDLERS
+_HANDLERS = operators.HANDLERS | last_axis.HANDLERS | regrouping.HANDLERS | resizing.HANDLERS
 CHANNELS_FIRST = (
     *("AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DepthToSpace", "GridSample"),
     *("InstanceNormalization", "LpPool", "LRN", "MaxPool", "QLinearConv", "SpaceToDepth"),

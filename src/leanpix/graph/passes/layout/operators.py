@@ -13,10 +13,9 @@ import onnx_ir as ir
 from leanpix.graph.builder import Builder, integers
 from leanpix.graph.context import Context
 from leanpix.graph.contrib import operand_places
-from leanpix.graph.options import TO_NHWC
 from leanpix.graph.passes.layout.movers import Framed, Mover, Perm, Port, identity
 from leanpix.graph.summary import nominal_bytes
-from leanpix.graph.values import NOMINAL_SIZE, argument, attribute, attributes, constant, dims, rank, scales_place
+from leanpix.graph.values import NOMINAL_SIZE, argument, attribute, attributes, constant, dims, rank
 
 Handler = Callable[[Context, ir.Node, int], Mover | None]
 """Takes the rank of the node's first input too."""
@@ -36,9 +35,8 @@ BROADCASTING = (
 _MANY_ALONG = ("Concat", "GatherElements", "QLinearConcat", "ScatterElements")
 """They work along one axis of all their operands."""
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-# What is lost in a worse layout, in Transposes of the same tensor.
+# What a mean loses off the last axis, in Transposes of its input.
 _UNFUSED_MEAN = 0.75
-_RESIZE_CHANNELS_LAST = 4
 # Copying in runs of this many elements costs as much again as the copy.
 _SHORT_RUN = 16
 
@@ -61,11 +59,12 @@ def without(count: int, dropped: Iterable[int]) -> Perm:
     return tuple(axis for axis in range(count) if axis not in gone)
 
 
-def _moved(order: Perm, axes: Iterable[int]) -> list[int]:
+def moved(order: Perm, axes: Iterable[int]) -> list[int]:
+    """Where these axes are in the new order."""
     return [order.index(axis % len(order)) for axis in axes]
 
 
-def _picked(builder: Builder, values: ir.Value, places: Sequence[int]) -> ir.Value | np.ndarray:
+def picked(builder: Builder, values: ir.Value, places: Sequence[int]) -> ir.Value | np.ndarray:
     """A list with an entry for each axis, reordered now or at run time."""
     array = constant(values)
     if array is None:
@@ -79,7 +78,7 @@ def _cutting(node: ir.Node, axes: Sequence[int]) -> Callable[[Perm], float]:
     total = sum(map(nominal_bytes, node.outputs))
 
     def slowness(order: Perm) -> float:
-        run = math.prod(sizes[axis] for axis in order[max(_moved(order, axes), default=0) :])
+        run = math.prod(sizes[axis] for axis in order[max(moved(order, axes), default=0) :])
         return total * min(1, _SHORT_RUN / max(run, 1))
 
     return slowness
@@ -111,7 +110,7 @@ def _broadcasting(context: Context, node: ir.Node, _: int) -> Mover | None:
 
 def line_up(builder: Builder, value: ir.Value, axes: Perm, order: Perm) -> ir.Value | np.ndarray:
     """Give an operand that has only `axes` the axes of size 1 that it needs to broadcast in the new `order`."""
-    first = min(_moved(order, axes))
+    first = min(moved(order, axes))
     gaps = [place - first for place in range(first, len(order)) if order[place] not in axes]
     array = constant(value)
     return builder.unsqueeze(value, gaps) if array is None or not gaps else np.expand_dims(array, gaps)
@@ -171,12 +170,13 @@ def _reduction(context: Context, node: ir.Node, count: int) -> Mover | None:
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         if picks:
-            return again(builder, node, inputs, axis=_moved(order, axes)[0])
-        return [builder.reduce(node.op_type, inputs[0], sorted(_moved(order, axes)), keep)]
+            return again(builder, node, inputs, axis=moved(order, axes)[0])
+        return [builder.reduce(node.op_type, inputs[0], sorted(moved(order, axes)), keep)]
 
     # Runtimes fuse a spelt-out norm of the last axis, and no other.
-    fusable = node.op_type == "ReduceMean" and keep and _moved(identity(count), axes) == [count - 1]
-    loss = _UNFUSED_MEAN * nominal_bytes(node.inputs[0]) if fusable and not context.options.target else 0
+    x = node.inputs[0]
+    fusable = node.op_type == "ReduceMean" and keep and moved(identity(count), axes) == [count - 1]
+    loss = _UNFUSED_MEAN * nominal_bytes(x) if x and fusable and not context.options.target else 0
     ports = {FIRST: identity(count), RESULT: identity(count) if keep else without(count, axes)}
     return Framed(node, count, ports, write, slowness=lambda order: loss * (order[-1] != count - 1))
 
@@ -186,7 +186,7 @@ def _global_pool(context: Context, node: ir.Node, count: int) -> Mover | None:
     reduction = "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean"
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
-        return [builder.reduce(reduction, inputs[0], sorted(_moved(order, range(2, count))))]
+        return [builder.reduce(reduction, inputs[0], sorted(moved(order, range(2, count))))]
 
     if count < 3 or context.options.target or reduction in context.options.avoid:
         return None
@@ -202,7 +202,7 @@ def _squeeze(context: Context, node: ir.Node, count: int) -> Mover | None:
     narrow, wide = (FIRST, RESULT) if grows else (RESULT, FIRST)
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
-        return [(builder.unsqueeze if grows else builder.squeeze)(inputs[0], sorted(_moved(order, axes)))]
+        return [(builder.unsqueeze if grows else builder.squeeze)(inputs[0], sorted(moved(order, axes)))]
 
     return Framed(node, count, {narrow: without(count, axes), wide: identity(count)}, write)
 
@@ -217,9 +217,9 @@ def _slice(context: Context, node: ir.Node, count: int) -> Mover | None:
 
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         if "starts" in node.attributes:
-            return again(builder, node, inputs, axes=_moved(order, axes))
+            return again(builder, node, inputs, axes=moved(order, axes))
         kind = inputs[1].dtype.numpy()
-        return again(builder, node, [*inputs[:3], np.array(_moved(order, axes), kind), *inputs[4:]])
+        return again(builder, node, [*inputs[:3], np.array(moved(order, axes), kind), *inputs[4:]])
 
     return Framed(node, count, whole(node, count), write, slowness=_cutting(node, axes))
 
@@ -232,10 +232,10 @@ def _pad(context: Context, node: ir.Node, count: int) -> Mover | None:
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         both = [*order, *(count + axis for axis in order)]
         if axes:
-            return again(builder, node, [*inputs[:3], integers(_moved(order, axes))])
+            return again(builder, node, [*inputs[:3], integers(moved(order, axes))])
         if "pads" in node.attributes:
             return again(builder, node, inputs, pads=[attribute(node, "pads")[place] for place in both])
-        return again(builder, node, [inputs[0], _picked(builder, inputs[1], both), *inputs[2:]])
+        return again(builder, node, [inputs[0], picked(builder, inputs[1], both), *inputs[2:]])
 
     return Framed(node, count, whole(node, count), write)
 
@@ -248,50 +248,10 @@ def _repeat(context: Context, node: ir.Node, _: int) -> Mover | None:
     def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
         tensors = [line_up(builder, value, ports[FIRST], order) for value in inputs[:-1]]
         if numbers is None:
-            return again(builder, node, [*tensors, _picked(builder, inputs[-1], order)])
+            return again(builder, node, [*tensors, picked(builder, inputs[-1], order)])
         return again(builder, node, [*tensors, integers([*[1] * (count - numbers.size), *numbers])[list(order)]])
 
     return Framed(node, count, ports, write) if numbers is not None or dims(node.inputs[-1]) == (count,) else None
-
-
-def _resize(context: Context, node: ir.Node, count: int) -> Mover | None:
-    """Runtimes resize the last axes well and others slowly or not at all, so by default it moves only towards that."""
-    old, new = dims(node.inputs[0]), dims(node.outputs[0])
-    if old is None or new is None or attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
-        return None  # onnxruntime extrapolates outside a crop differently in each layout
-    listed = attribute(node, "axes")
-    place = scales_place(node)
-    scales = dict(zip(listed or range(count), argument(node, "scales", place) or (), strict=False))
-    resized = {axis % count for axis, scale in scales.items() if scale != 1}
-    # With sizes worked out at run time, the batch and the few channels of a picture are taken to stay as they are.
-    resized |= {axis for axis in range(count) if not scales and old[axis] != new[axis]}
-    if len(resized) > 2 and not scales and count == 4 and isinstance(old[0], str):
-        resized.discard(0)
-
-    def is_fast(order: Perm) -> bool:
-        return order[0] == 0 and resized <= set(order[max(2, count - 3) :]) and list(order[2:]) == sorted(order[2:])
-
-    options, size = context.options, nominal_bytes(node.outputs[0])
-    plain = attribute(node, "mode") != "cubic" and not attribute(node, "antialias") and resized <= {2, 3}
-    may_be_last = plain and "Transpose" in options.avoid and "Resize" not in options.avoid and not options.target
-
-    def allows(order: Perm) -> bool:
-        return is_fast(order) or (may_be_last and order == TO_NHWC)
-
-    def slowness(order: Perm) -> float:
-        return _RESIZE_CHANNELS_LAST * size * (may_be_last and order == TO_NHWC)
-
-    def write(builder: Builder, inputs: list, order: Perm) -> Sequence[ir.Value]:
-        if listed:
-            return again(builder, node, inputs, axes=_moved(order, listed))
-        if "scales" in node.attributes:
-            return again(builder, node, inputs, scales=[scales[axis] for axis in order])
-        for index, value in enumerate(inputs[1:], 1):
-            if index >= place and value is not None and dims(value) != (0,):
-                inputs[index] = _picked(builder, value, order)
-        return again(builder, node, inputs)
-
-    return Framed(node, count, whole(node, count), write, allows, slowness)
 
 
 HANDLERS: dict[str, Handler] = {
@@ -304,7 +264,6 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("ConstantOfShape", "Expand", "Tile"), _repeat),
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("LpNormalization", "TopK"), _along(-1)),
-    **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("Squeeze", "Unsqueeze"), _squeeze),
     "CumSum": _cumulative,
     "Gather": _gather,

@@ -98,9 +98,10 @@ class _IntoDense(Mover):
         assert isinstance(state, tuple)
         sizes = [int(size) for size in self._old[self._start :]]
         perm = [axis - self._start for axis in state[self._start :]]
-        dense.reorder(builder.context, dense.slots_after(self.node.outputs[0]) or (), sizes, perm)
+        slots = dense.slots_after(self.node.outputs[0])
         target = reshape_target(self._old[: self._start], dims(self.node.outputs[0]))
-        assert target is not None
+        assert slots is not None and target is not None
+        dense.reorder(builder.context, slots, sizes, perm)
         return [builder.reshape(inputs[0], target)]
 
 
