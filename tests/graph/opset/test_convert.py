@@ -142,6 +142,7 @@ def test_the_ir_version_follows():
         (f"{GRID}; y = GridSample(x, g)", 16, 11, "GridSample 'y': it needs opset 16"),
         ("y = QuantizeLinear(x, twice)", 13, 11, "QuantizeLinear 'y': a scale per channel needs opset 13"),
         ("m = ReduceMax<keepdims=0>(x); y = Clip(x, m)", 13, 10, "Clip 'y': its `min` is computed at run time"),
+        ("d, y = Dropout(x)", 13, 11, "its mask differs before opset 12"),
         ("y = ArgMax<select_last_index=1>(x)", 13, 11, "that opset lacks `select_last_index` = 1"),
         ("a, y = Split<axis=2, num_outputs=2>(x)", 18, 11, "fix it with --shape"),
     ],

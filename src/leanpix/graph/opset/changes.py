@@ -11,7 +11,7 @@ from leanpix.graph.lowering.forms import Declined, data, known_argument, known_r
 from leanpix.graph.opset import resizes
 from leanpix.graph.opset.encoding import Encoding, fit_to_schema, schema
 from leanpix.graph.passes.arithmetic.commuting import pad_widths
-from leanpix.graph.values import attribute, constant, dims, numpy_type, operand, rank
+from leanpix.graph.values import attribute, constant, dims, is_used, numpy_type, operand, rank
 
 SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 REDUCTIONS = tuple(
@@ -168,6 +168,7 @@ def _cast(item: Encoding) -> None:
 
 
 def _dropout(item: Encoding) -> None:
+    need(not (item.crosses(12) and any(map(is_used, item.node.outputs[1:]))), "its mask differs before opset 12")
     if item.falls_below(12) and not known_argument(item.node, "training_mode", 2, False):
         item.inputs.pop(2, None)
         item.attributes.pop("seed", None)

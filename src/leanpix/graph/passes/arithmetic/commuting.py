@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from leanpix.graph.lowering.resampling import RESIZES
 from leanpix.graph.passes.arithmetic.affine import Affine
-from leanpix.graph.values import argument, attribute, dims, is_used
+from leanpix.graph.values import argument, attribute, dims, is_used, scales_place
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -40,7 +40,7 @@ def keeps_axis(node: ir.Node, axis: int) -> bool:
         return False
     if attribute(node, "coordinate_transformation_mode") in ("tf_crop_and_resize", "tf_half_pixel_for_nn"):
         return False
-    scales = argument(node, "scales", 1 if len(node.inputs) == 2 else 2)
+    scales = argument(node, "scales", scales_place(node))
     axes = [index % len(before) for index in attribute(node, "axes") or range(len(before))]
     if axis not in axes:
         return True

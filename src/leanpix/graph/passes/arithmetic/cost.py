@@ -10,7 +10,16 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from leanpix.graph.summary import multiply_adds
-from leanpix.graph.values import argument, attribute, constant, dims, nominal_elements, producer, sole_consumer
+from leanpix.graph.values import (
+    argument,
+    attribute,
+    constant,
+    dims,
+    nominal_elements,
+    producer,
+    scales_place,
+    sole_consumer,
+)
 
 _NANOSECONDS_PER_NODE = 700
 # Vector kernels work on whole blocks of channels, and are chosen only for a multiple of four.
@@ -87,7 +96,7 @@ def _pixels_read_per_pixel(node: ir.Node) -> float:
 
 def _scales(node: ir.Node) -> list[float]:
     """A Resize's factors. One that is decided at run time is taken to be 1."""
-    if scales := argument(node, "scales", 1 if len(node.inputs) == 2 else 2):
+    if scales := argument(node, "scales", scales_place(node)):
         return scales
     pairs = zip(dims(node.inputs[0]) or (), dims(node.outputs[0]) or (), strict=False)
     return [
