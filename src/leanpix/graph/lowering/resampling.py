@@ -146,6 +146,8 @@ def read_resize(context: Context, node: ir.Node) -> Resampling:
     changed = sorted((stretch for stretch in stretches if stretch.factor != 1), key=lambda stretch: stretch.axis)
     if all(stretch.size_in and stretch.size_in == stretch.size_out for stretch in changed):
         changed = []  # onnxruntime copies a tensor whose shape stays, whatever the scales
+    if sampling.antialias and sampling.coordinate_transformation_mode == "tf_crop_and_resize":
+        need(all(stretch.axis > 1 for stretch in changed), "onnxruntime fills an antialiased crop its own way here")
     return Resampling(x, rank, sampling, tuple(changed), attribute(node, "extrapolation_value", 0.0))
 
 
