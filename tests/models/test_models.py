@@ -1,3 +1,6 @@
+import json
+import re
+
 import onnx
 import pytest
 
@@ -8,6 +11,14 @@ from leanpix.smsr import checkpoint
 
 def test_default_model_ships_at_every_scale():
     assert [models.resolve(None, scale).name for scale in (2, 3, 4)] == [f"lite_x{scale}.onnx" for scale in (2, 3, 4)]
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4])
+def test_each_card_gives_the_score_of_its_weights(leanpix_cli, shared, scale):
+    outcome = leanpix_cli("eval", shared / "sr/benchmarks/Set5/HR", "--scale", scale, "--json")
+    card = models.locate("lite", scale).with_suffix(".md").read_text()
+    stated = float(re.search(r"\| Set5 \| ([\d.]+)", card)[1])
+    assert json.loads(outcome.out)["psnr"] == pytest.approx(stated, abs=0.01)
 
 
 def test_run_folders_and_checkpoints_are_exported_in_memory(tmp_path):

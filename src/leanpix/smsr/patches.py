@@ -82,7 +82,7 @@ class Patches:
     def _fill(self, number: int) -> _Pool:
         order = np.random.default_rng([self._recipe.seed, self._rank, number]).permutation(self.indices)
         pixels, is_everything = bytearray(), True
-        layout: dict[int, tuple[int, int, int]] = {}
+        layout: dict[int, tuple[int, ...]] = {}
         for index, picture in self._library.read(order.tolist()):
             if layout and (self._closed.is_set() or len(pixels) + picture.size > self._capacity):
                 is_everything = False
