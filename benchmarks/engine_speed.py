@@ -63,7 +63,7 @@ def seconds(run: Callable[[], object], budget: float = 0.5) -> float:
 def time_ours(model: Path | bytes, pictures: list[np.ndarray], threads: int, precision: str = "auto") -> list[float]:
     engine = load(model, threads=threads, precision=precision)
     engine(pictures[0])
-    return [seconds(functools.partial(engine, picture), min(picture.size / 1e6, 0.5)) for picture in pictures]
+    return [seconds(functools.partial(engine, picture), min(picture.size / 2e5, 0.5)) for picture in pictures]
 
 
 def time_peers(

@@ -15,8 +15,12 @@ WINOGRAD_GAINS = np.linalg.norm(np.kron(_A, _A), axis=0)
 
 
 def winograd_planes(weight: np.ndarray) -> np.ndarray:
-    """[out, in, 3, 3] to [plane, in, out]."""
-    return np.tensordot(np.kron(_G, _G).astype(np.float32), weight.reshape(*weight.shape[:2], 9).T, axes=1)
+    """[out, in, 3, 3] to [plane, in, out].
+
+    One small product for each input: a large one would wake BLAS's threads, which then spin on our cores for a while.
+    """
+    taps = np.ascontiguousarray(weight.reshape(*weight.shape[:2], 9).transpose(1, 2, 0))
+    return (np.kron(_G, _G).astype(np.float32) @ taps).swapaxes(0, 1)
 
 
 def pack(planes: np.ndarray, known: tuple[Shape, ...], gains: np.ndarray | None, keeper: Keeper) -> dict[str, int]:
