@@ -1,6 +1,6 @@
-"""What upscaling costs around the engine: start-up, memory, folders, video, kinds of picture, and kills.
+"""What upscaling costs around the engine: folders, video, kinds of picture, and kills.
 
-    python benchmarks/media_speed.py PHOTOS [start] [memory] [folder] [video] [kinds] [kills]
+    python benchmarks/media_speed.py PHOTOS [folder] [video] [kinds] [kills]
 
 PHOTOS is a folder of photographs of at least 1280x720. With no names, every part runs.
 """
@@ -54,29 +54,6 @@ def write_folder(photos: list[Image.Image], folder: Path, width: int, height: in
     folder.mkdir()
     for number, crop in enumerate(crops(photos, width, height, count)):
         crop.save(folder / f"{number:03}.jpg", quality=90)
-
-
-def start(photos: list[Image.Image], scratch: Path) -> None:
-    next(crops(photos, 256, 256, 1)).save(scratch / "small.png")
-    photos[0].save(scratch / "photo.jpg", quality=90)
-    print(f"leanpix --help: {seconds(lambda: command('--help'), 5):.2f} s")
-    for name, size in (("small.png", (256, 256)), ("photo.jpg", photos[0].size)):
-        taken = seconds(lambda name=name: command("upscale", scratch / name, "--overwrite"), 5)
-        print(f"leanpix upscale, {size[0]}x{size[1]} {Path(name).suffix}: {taken:.2f} s")
-
-
-def memory(photos: list[Image.Image], scratch: Path) -> None:
-    photos[0].resize((4000, 3000)).save(scratch / "large.jpg", quality=90)
-    # A child's peak starts from its parent's, so a small process stands between.
-    watch = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    for suffix in ("jpg", "png"):
-        started = time.perf_counter()
-        arguments = [*LEANPIX, "upscale", scratch / "large.jpg", "--format", suffix, "--quiet"]
-        peak = int(subprocess.check_output([sys.executable, "-c", watch, *arguments])) * 1024
-        print(f"12 megapixels x2, to {suffix}: {time.perf_counter() - started:.1f} s, peak {peak / 1e6:.0f} MB")
 
 
 def folder(photos: list[Image.Image], scratch: Path, count: int = 200) -> None:
@@ -170,7 +147,7 @@ def kills(photos: list[Image.Image], scratch: Path, rounds: int = 20, count: int
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, memory, folder, video, kinds, kills)}
+    parts = {part.__name__: part for part in (folder, video, kinds, kills)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
