@@ -34,7 +34,8 @@ def model_range(plan: Plan) -> float:
 def _evaluate(operand: Operand, level: float) -> np.ndarray | float:
     """The value of plain arithmetic on a flat picture, and NaN for anything else."""
     if isinstance(operand, Formula) and operand.operation in _ARITHMETIC:
-        return _ARITHMETIC[operand.operation](*(_evaluate(each, level) for each in operand.operands))
+        a, b = (_evaluate(each, level) for each in operand.operands)
+        return _ARITHMETIC[operand.operation](a, b)
     return operand if isinstance(operand, np.ndarray) else level if operand is RESULT else np.nan
 
 
