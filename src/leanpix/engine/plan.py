@@ -18,6 +18,9 @@ Extent = Callable[[int], int]
 Sampler = Callable[[int, int], tuple[np.ndarray, np.ndarray]]
 """(size in, size out) -> input positions, all within the axis, and their weights; both [size out, taps]."""
 
+TILE = 4
+"""The side of the squares of pixels by which masked work is skipped and counted."""
+
 _MOST_PADDING = 256
 
 

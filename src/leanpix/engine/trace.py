@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leanpix.engine.plan import Conv, Mask, Plan, gate_of
-
-TILE = 4
+from leanpix.engine.plan import TILE, Conv, Mask, Plan, gate_of
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ and every offset within it is a constant, whatever the picture's size or the num
 from llvmlite import binding
 from numba.core import codegen, config
 
+from leanpix.engine.plan import TILE
+
 _WANTED = vars(config)  # Numba sets these from NUMBA_CPU_NAME and NUMBA_CPU_FEATURES
 _NAME = _WANTED["CPU_NAME"] or binding.get_host_cpu_name()
 _FEATURES = set(
@@ -21,7 +23,6 @@ HAS_INT16 = LANES > 4
 FAST_INT16 = bool(_FEATURES & {"+avx512vnni", "+avxvnni"}) or _NAME == "znver3"
 """Whether those run at about twice the rate of float32. Zen 3 has no VNNI, but has pipes to spare for the adds."""
 
-TILE = 4
 PIXELS = TILE * TILE
 FULL = (1 << PIXELS) - 1
 FLOAT = 4

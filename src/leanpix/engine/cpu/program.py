@@ -7,8 +7,8 @@ import numpy as np
 
 from leanpix.engine.cpu.allocation import Extents, allocate
 from leanpix.engine.cpu.formulas import assemble
-from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, PIXELS, TILE, VECTOR, tiles_for, vectors_for
-from leanpix.engine.cpu.memory import LINE, Keeper, address_of, aligned
+from leanpix.engine.cpu.host import BLOCK, FLOAT, LANES, LINE, PIXELS, TILE, VECTOR, tiles_for, vectors_for
+from leanpix.engine.cpu.memory import Keeper, address_of, aligned
 from leanpix.engine.cpu.passes import Piece, Work
 from leanpix.engine.cpu.reach import OUTSIDE, Reach
 from leanpix.engine.cpu.records import RUN_SIZE, Kind, Operand, Pass, Picture, Place, Scratch, Source
